@@ -1,0 +1,30 @@
+"""What calibkit raises and warns."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class CalibkitError(ValueError):
+    """A mistake that the user can mend. The message names the cause and the remedy."""
+
+
+class NoRoomError(CalibkitError):
+    """A prompt does not fit the model's window."""
+
+
+class CalibkitWarning(UserWarning):
+    """The work went on, but the result needs a second look."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> CalibkitError:
+    """The error for a name that is not among the `known` ones."""
+    choices = list(known)
+    close = get_close_matches(str(name), choices, n=1)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    return CalibkitError(f"Unknown {kind} {name!r}.{guess} Choose from {some(choices, 20)}{hint}.")
+
+
+def some(items: Sequence[object], most: int = 10) -> str:
+    """List the first few items for a message."""
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(str(item) for item in items[:most]) + rest

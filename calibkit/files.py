@@ -1,0 +1,57 @@
+"""Where the package's data lies, and how files are written."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from platformdirs import user_cache_dir
+
+from calibkit.errors import CalibkitError
+
+PathLike = str | os.PathLike[str]
+
+
+def data_path(*parts: str) -> Path:
+    """A path under `data/`: inside an installed package, or beside it in a checkout."""
+    package = Path(__file__).parent
+    return (package if (package / "data").is_dir() else package.parent).joinpath("data", *parts)
+
+
+def cache_path(name: str) -> Path:
+    """A folder for files that can be fetched or computed again."""
+    return Path(os.environ.get("CALIBKIT_CACHE") or user_cache_dir("calibkit"), name)
+
+
+def fingerprint(value: object) -> str:
+    """A short, stable hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Give a scratch file that takes the place of `path` only if the block ends well."""
+    target = Path(path).resolve()
+    scratch = target.with_name(f".{uuid.uuid4().hex[:12]}{target.suffix}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def cannot_write(path: PathLike, error: OSError) -> CalibkitError:
+    return CalibkitError(
+        f"Cannot write {path}: {error.strerror or error}. Check that the folder exists and has "
+        "room, and that no other program has the file open."
+    )

@@ -1,0 +1,148 @@
+"""Read weights with transformers, and explain why when that fails."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+import transformers
+from huggingface_hub import errors as hub_errors
+from huggingface_hub import hf_hub_download
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.models.auto import modeling_auto
+
+from calibkit.errors import CalibkitError, some
+from calibkit.files import fingerprint
+from calibkit.models.loading import DEFAULT_MODEL
+from calibkit.models.local import LocalModel
+
+
+def read_model(name: str, revision: str | None, dtype: str) -> LocalModel:
+    folder = os.path.isdir(name)
+    try:
+        if not folder:
+            # A snapshot's folder is named for its commit, which turns "main" into a fixed revision.
+            revision = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+        elif not Path(name, "config.json").is_file():
+            raise CalibkitError(f"The folder {name} has no config.json. Name a saved model's.")
+        source: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
+        with _quiet():
+            config = AutoConfig.from_pretrained(name, **source)
+            _check_kind(name, config)
+            _check_size(name, config, dtype)
+            tokenizer = AutoTokenizer.from_pretrained(name, **source)
+            network, report = AutoModelForCausalLM.from_pretrained(
+                name,
+                dtype=getattr(torch, dtype),
+                use_safetensors=True,
+                output_loading_info=True,
+                attn_implementation=None,  # a config may name a kernel to download and run
+                **source,
+            )
+    except CalibkitError:
+        raise
+    except Exception as error:  # the hub, the network and three file parsers each raise their own
+        raise _explain(name, error) from error
+    if report["missing_keys"]:
+        raise CalibkitError(
+            f"{name} lacks the weights {some(sorted(report['missing_keys']), 3)}, so its scores "
+            "would be random. Use a complete causal language model."
+        )
+    settings = {"revision": _contents(Path(name)) if folder else str(revision), "dtype": dtype}
+    return LocalModel(name, network, tokenizer, settings)
+
+
+def _check_kind(name: str, config: Any) -> None:
+    causal = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    masked = modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    if getattr(config, "is_encoder_decoder", False):
+        kind = "an encoder-decoder model"
+    elif config.model_type in masked and not getattr(config, "is_decoder", False):
+        kind = "a masked language model"
+    elif config.model_type not in causal:
+        kind = f"a {config.model_type} model"
+    else:
+        return
+    raise CalibkitError(
+        f"{name} is {kind}. calibkit needs a causal (left-to-right) language model, "
+        f"such as {DEFAULT_MODEL}."
+    )
+
+
+def _check_size(name: str, config: Any, dtype: str) -> None:
+    """Refuse, before the weights are downloaded, a model that cannot fit in memory."""
+    with torch.device("meta"):
+        outline = AutoModelForCausalLM.from_config(config, attn_implementation="eager")  # type: ignore[no-untyped-call]
+    needed = outline.num_parameters() * getattr(torch, dtype).itemsize
+    memory = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # a container's limit, as on Binder
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    if needed > memory:
+        half = ", or dtype bfloat16, which takes half" if dtype == "float32" else ""
+        raise CalibkitError(
+            f"{name} is too large: it needs {needed / 1e9:.1f} GB in {dtype}, and this machine "
+            f"has {memory / 1e9:.1f} GB. Use a smaller model{half}."
+        )
+
+
+def _explain(name: str, error: Exception) -> CalibkitError:
+    chain: list[BaseException] = [error]
+    while cause := chain[-1].__cause__:
+        chain.append(cause)
+    detail = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+
+    def caused_by(*kinds: type[BaseException]) -> bool:
+        return any(isinstance(link, kinds) for link in chain)
+
+    if caused_by(hub_errors.GatedRepoError):
+        text = f"{name} is gated. Accept its terms on its Hub page, then run `hf auth login`."
+    elif caused_by(hub_errors.RevisionNotFoundError):
+        text = f"{name} has no such revision. Check it on the model's Hub page, or leave it out."
+    elif caused_by(hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError):
+        text = (
+            f"Unknown model {name!r}: it is neither a folder nor a public model on the Hugging "
+            f"Face Hub. Check the spelling (as in {DEFAULT_MODEL}), or run `hf auth login`."
+        )
+    elif "trust_remote_code" in str(error):
+        text = f"{name} needs its own code, which calibkit never runs. Choose another model."
+    elif "safetensors" in detail and caused_by(OSError):
+        text = f"{name} has no safetensors weights, and pickled ones can run code. Convert them."
+    elif caused_by(hub_errors.LocalEntryNotFoundError, hub_errors.HfHubHTTPError) or any(
+        type(link).__module__.startswith("http") for link in chain
+    ):
+        text = (
+            f"Could not download the model {name!r}: the Hugging Face Hub cannot be reached or "
+            "refused. Check the name and your connection, or name a folder that holds the model."
+        )
+    else:
+        text = f"Could not load {name}: {detail}. Check its files, or choose another model."
+    return CalibkitError(text)
+
+
+def _contents(folder: Path) -> str:
+    """A folder has no revision, so a hash of its model files stands in."""
+    digests = {}
+    for path in folder.iterdir():
+        if path.suffix in (".safetensors", ".json", ".model") or path.name == "merges.txt":
+            with path.open("rb") as file:
+                digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return fingerprint(digests)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide transformers' loading bar and advice, but not the progress of a download."""
+    log: Any = transformers.utils.logging
+    level = log.get_verbosity()
+    log.set_verbosity(logging.ERROR)
+    hook = log.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        log.set_tqdm_hook(hook)
+        log.set_verbosity(level)

@@ -1,0 +1,58 @@
+"""The plain path: whole sequences in padded batches. Exact for any causal model."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from calibkit.models.tokens import Request
+
+BATCH_TOKENS = 1024
+
+Reader = Callable[[Sequence[Request]], tuple[torch.Tensor, list[list[int]]]]
+"""Runs requests. Returns rows of logits, and for each request the rows that it asked for."""
+
+
+class PlainEngine:
+    def __init__(self, network: Any) -> None:
+        self.network = network
+        self._trims = "logits_to_keep" in inspect.signature(network.forward).parameters
+        # These position encodings change with the longest sequence that they have been given.
+        self._alone = rescales_positions(network.config)
+
+    def batches(self, requests: Sequence[Request]) -> Iterator[tuple[list[int], Reader]]:
+        """Split requests into groups, each with the function that runs it."""
+        group: list[int] = []
+        distinct = 0
+        for index in sorted(range(len(requests)), key=lambda i: (len(requests[i][0]), requests[i])):
+            tokens = requests[index].tokens
+            if not group or tokens != requests[group[-1]].tokens:
+                if group and (self._alone or (distinct + 1) * len(tokens) > BATCH_TOKENS):
+                    yield group, self._read
+                    group, distinct = [], 0
+                distinct += 1
+            group.append(index)
+        if group:
+            yield group, self._read
+
+    def _read(self, requests: Sequence[Request]) -> tuple[torch.Tensor, list[list[int]]]:
+        distinct = dict.fromkeys(tuple(request.tokens) for request in requests)
+        lines = {tokens: line for line, tokens in enumerate(distinct)}
+        width = max(map(len, lines))
+        # Padding on the right comes after all that is read, so it needs no mask and no positions.
+        ids = torch.tensor([[*tokens, *tokens[-1:] * (width - len(tokens))] for tokens in lines])
+        kept = width - min(len(tokens) - reads for tokens, reads in requests)
+        options = {"logits_to_keep": kept} if self._trims else {}
+        logits = self.network(input_ids=ids, use_cache=False, **options).logits
+        rows, where = [], []
+        for tokens, reads in requests:
+            end = logits.shape[1] - (width - len(tokens))
+            where.append(list(range(len(rows), len(rows) + reads)))
+            rows += list(logits[lines[tuple(tokens)], end - reads : end])
+        return torch.stack(rows), where
+
+
+def rescales_positions(config: Any) -> bool:
+    rope = getattr(config, "rope_parameters", None) or {}
+    return rope.get("rope_type") in ("dynamic", "longrope")

@@ -1,0 +1,175 @@
+"""A prompt as a value: format, examples and their order."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from calibkit.errors import CalibkitError, some
+
+Text = str | Mapping[str, str]
+"""One input: a string, or a value for each field of the template."""
+
+Labels = Sequence[Any] | Mapping[Any, str | Sequence[str]]
+"""The classes, or each class's word. Of several synonyms, the examples show the first."""
+
+SEPARATOR = "\n\n"
+CONTENT_FREE = ("N/A", "", "[MASK]")
+
+_FIELD = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """An instruction, examples and a query, joined by blank lines.
+
+    `template` names the input's fields, usually just `{text}`, and then `{label}`. Write `{{` and
+    `}}` for braces. Without `labels`, answers are open.
+    """
+
+    template: str
+    labels: Labels | None = None
+    instruction: str = ""
+    examples: Sequence[tuple[Text, Any]] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.template, str) or not isinstance(self.instruction, str):
+            raise CalibkitError("The template and the instruction must be strings.")
+        _check_template(self.template)
+        if self.labels is not None:
+            object.__setattr__(self, "labels", _label_words(self.labels))
+        examples = tuple(self.examples)
+        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in examples):
+            raise CalibkitError("Give each example as a pair: (text, label).")
+        object.__setattr__(self, "examples", tuple(map(tuple, examples)))
+        self.preamble  # noqa: B018 - rendering the examples checks them
+
+    @cached_property
+    def fields(self) -> list[str]:
+        """The names that an input must supply."""
+        return [name for name in dict.fromkeys(_names(self.template)) if name != "label"]
+
+    @cached_property
+    def words(self) -> Mapping[Any, Sequence[str]]:
+        """Each class's label words."""
+        return self.labels if isinstance(self.labels, Mapping) else {}
+
+    @cached_property
+    def preamble(self) -> str:
+        """All that comes before the query."""
+        parts = [self.instruction] if self.instruction else []
+        parts += [self.example(*pair, f"Example {n}") for n, pair in enumerate(self.examples, 1)]
+        return "".join(part + SEPARATOR for part in parts)
+
+    def example(self, text: Text, label: Any, where: str = "An example") -> str:
+        """One example as it stands in the prompt."""
+        return _fill(self.template, self.values(text, where) | {"label": self._word(label, where)})
+
+    @cached_property
+    def _around_label(self) -> tuple[str, str, str]:
+        """The template up to the spaces before `{label}`, those spaces, and what follows it."""
+        label = next(match for match in _FIELD.finditer(self.template) if match[1] == "label")
+        query = self.template[: label.start()].rstrip(" ")
+        return query, self.template[len(query) : label.start()], self.template[label.end() :]
+
+    def render(self, text: Text) -> str:
+        """The exact string that the model sees. It stops before the space ahead of the label."""
+        return self.preamble + _fill(self._around_label[0], self.values(text))
+
+    def continuations(self) -> list[list[str]]:
+        """For each class, the strings whose probabilities add up to its score."""
+        _, space, trailer = self._around_label
+        words = [word for synonyms in self.words.values() for word in synonyms]
+        ending = ""
+        # "good enough" can never be likelier than "good", unless the label's end is scored too.
+        if any(long != short and long.startswith(short) for long in words for short in words):
+            ending = re.findall(r"^[^\S\n]*(?:\w+|\S|\n)", trailer + SEPARATOR)[0]
+        return [[space + word + ending for word in synonyms] for synonyms in self.words.values()]
+
+    def content_free(self, inputs: Iterable[str] = CONTENT_FREE) -> list[Text]:
+        """Inputs that hold the same empty words in every field."""
+        texts = [inputs] if isinstance(inputs, str) else list(inputs)
+        if not texts or not all(isinstance(text, str) for text in texts):
+            raise CalibkitError("Give one or more strings as content-free inputs, such as 'N/A'.")
+        return [dict.fromkeys(self.fields, text) for text in texts]
+
+    def values(self, text: Text, where: str = "The input") -> dict[str, str]:
+        """An input as a checked string for each field."""
+        if not isinstance(text, Mapping):
+            if len(self.fields) > 1:
+                raise CalibkitError(
+                    f"The template has the fields {some(self.fields)}. "
+                    "Give a DataFrame, or dictionaries, with those names."
+                )
+            text = {self.fields[0]: text}
+        for name in self.fields:
+            if name not in text:
+                raise CalibkitError(
+                    f"The template names {{{name}}}, but the input has only {some(list(text))}. "
+                    "Change the template or rename the column."
+                )
+            if not isinstance(text[name], str):
+                raise CalibkitError(
+                    f"{where} has {text[name]!r} where {{{name}}} needs a string. "
+                    "Drop the rows with missing text, or fill them in."
+                )
+        return {name: text[name] for name in self.fields}
+
+    def _word(self, label: Any, where: str) -> str:
+        if self.labels is None:
+            if not isinstance(label, str) or not label.strip() or "\n" in label:
+                raise CalibkitError(f"{where} has the answer {label!r}. Give one line of text.")
+            return label
+        if label not in self.words:
+            raise CalibkitError(
+                f"{where} has the label {label!r}, which is not among the labels "
+                f"({some([repr(known) for known in self.words])}). Correct it, or give `labels` "
+                "as a dictionary from each class to its word."
+            )
+        return self.words[label][0]
+
+
+def _names(template: str) -> list[str]:
+    return [name for name in _FIELD.findall(template) if name]
+
+
+def _fill(template: str, values: Mapping[str, str]) -> str:
+    # One pass, so that braces in a value are never read as fields.
+    return _FIELD.sub(lambda match: values[match[1]] if match[1] else match[0][0], template)
+
+
+def _check_template(template: str) -> None:
+    names = _names(template)
+    if names.count("label") != 1:
+        raise CalibkitError(
+            f"The template {template!r} needs {{label}} exactly once, where the answer goes, "
+            "as in 'Review: {text}\\nSentiment: {label}'."
+        )
+    before = names[: names.index("label")]
+    if not before or set(names) - {"label", *before}:
+        raise CalibkitError(
+            f"The template {template!r} needs its input, such as {{text}}, before {{label}}: "
+            "the model sees nothing that comes after."
+        )
+
+
+def _label_words(labels: Labels) -> dict[Any, tuple[str, ...]]:
+    if isinstance(labels, str) or not isinstance(labels, Iterable) or len(labels) < 2:
+        raise CalibkitError(f"Give at least two labels, as a list or a dictionary, not {labels!r}.")
+    pairs = labels.items() if isinstance(labels, Mapping) else [(c, str(c)) for c in labels]
+    words: dict[Any, tuple[str, ...]] = {}
+    owners: dict[str, Any] = {}
+    for label, given in pairs:
+        synonyms = tuple(given) if isinstance(given, list | tuple) else (given,)
+        if not synonyms or not all(isinstance(word, str) and word.strip() for word in synonyms):
+            raise CalibkitError(f"The class {label!r} has the word {given!r}. Give it some text.")
+        words[label] = tuple(dict.fromkeys(word.strip() for word in synonyms))
+        for word in words[label]:
+            if word in owners:
+                raise CalibkitError(
+                    f"The classes {owners[word]!r} and {label!r} have the same word, {word!r}. "
+                    "Give each class a word of its own."
+                )
+            owners[word] = label
+    return words

@@ -1,0 +1,159 @@
+"""Each dataset's files as training and test rows, cleaned as the authors' program does."""
+
+import csv
+import json
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from calibkit.errors import CalibkitError
+from calibkit.tasks.task import take_turns
+
+Files = Mapping[str, Path]
+Spec = Mapping[str, Any]
+Rows = Iterator[dict[str, str]]
+Reader = Callable[[Files, Spec], tuple[pd.DataFrame, pd.DataFrame]]
+
+
+def shuffled(rows: pd.DataFrame) -> pd.DataFrame:
+    """The paper's order for test rows."""
+    return rows.iloc[np.random.RandomState(0).permutation(len(rows))].reset_index(drop=True)
+
+
+def lines(path: Path) -> list[str]:
+    return path.read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
+
+
+def by_split(read: Callable[[Files, str, Spec], Rows]) -> Reader:
+    def both(files: Files, spec: Spec) -> tuple[pd.DataFrame, pd.DataFrame]:
+        train, test = (pd.DataFrame(read(files, split, spec)) for split in ("train", "test"))
+        return train, shuffled(test)
+
+    return both
+
+
+def table(files: Files, split: str, spec: Spec) -> Rows:
+    """UTF-8 JSON Lines, or TSV or CSV with a header. Strict: a task's rows are never guessed at."""
+    path = files[split]
+    try:
+        if path.suffix == ".jsonl":
+            for row in (json.loads(line) for line in lines(path) if line.strip()):
+                yield {name: _as_text(value) for name, value in row.items()}
+            return
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            dialect: Any = {"delimiter": "\t", "quoting": csv.QUOTE_NONE}
+            reader = csv.reader(file, strict=True, **(dialect if path.suffix == ".tsv" else {}))
+            header = next(reader, [])
+            if len(set(header)) < len(header):
+                raise ValueError("two columns have the same name")
+            for row in filter(None, reader):
+                if len(row) != len(header):
+                    raise ValueError(f"line {reader.line_num} does not have {len(header)} cells")
+                yield dict(zip(header, row, strict=True))
+    except (OSError, ValueError, AttributeError, csv.Error) as error:
+        raise CalibkitError(
+            f"Cannot read {path}: {getattr(error, 'strerror', None) or error}. "
+            "A task's files are UTF-8 CSV or TSV with a header, or JSON Lines."
+        ) from error
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+
+
+def sst2(files: Files, split: str, spec: Spec) -> Rows:
+    for line in lines(files[split]):
+        yield {"text": line[2:].strip(), "label": line[0]}
+
+
+def trec(files: Files, split: str, spec: Spec) -> Rows:
+    for line in lines(files[split]):
+        label, text = line.split(" ", 1)
+        mends = {" 's": "'s", "`` ": '"', " ''": '"', " ?": "?", " ,": ","}
+        yield {"text": _mend(text.strip(), mends), "label": label.split(":")[0]}
+
+
+def agnews(files: Files, spec: Spec) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Only the published test file is used: 1,000 of its rows test, and the rest train."""
+    mends = {" #39;s": "'s", " quot;": '"', "\\": " ", " #39;ll": "'ll"}
+    rows = pd.DataFrame(
+        {"text": _mend(f"{row['Title']}. {row['Description']}", mends), "label": row["Class Index"]}
+        for row in table(files, "test", spec)
+    ).pipe(shuffled)
+    return rows.iloc[1000:].reset_index(drop=True), rows.iloc[:1000]
+
+
+def dbpedia(files: Files, split: str, spec: Spec) -> Rows:
+    for label, text in csv.reader(lines(files[split])):
+        yield {"text": text, "label": label}
+
+
+def superglue(files: Files, split: str, spec: Spec) -> Rows:
+    for row in map(json.loads, lines(files[split])):
+        premise = row["premise"].strip() if spec.get("strip_premise") else row["premise"]
+        yield {"premise": premise, "hypothesis": row["hypothesis"], "label": row["label"]}
+
+
+def mit_movies(files: Files, split: str, spec: Spec) -> Rows:
+    for line in lines(files[split]):
+        pairs = [pair.rsplit(":", 1) for pair in line.removesuffix(" <=> <NULL>").split()]
+        if answer := [word for word, tag in pairs if tag[2:] == spec["slot"]]:
+            yield {"text": " ".join(word for word, _ in pairs), "label": " ".join(answer)}
+
+
+def atis(files: Files, split: str, spec: Spec) -> Rows:
+    def decoded(name: str, dictionary: str) -> list[list[str]]:
+        entries = lines(files[dictionary])
+        return [[entries[int(i)] for i in line.split()[1:-1]] for line in lines(files[name])]
+
+    for words, tags in zip(decoded(split, "words"), decoded(f"{split}_tags", "tags"), strict=True):
+        if tags.count(f"B-{spec['slot']}") == 1:
+            answer = [
+                word for word, tag in zip(words, tags, strict=True) if tag[2:] == spec["slot"]
+            ]
+            yield {"text": " ".join(words), "label": " ".join(answer)}
+
+
+def lama(files: Files, spec: Spec) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def facts(split: str) -> Iterator[pd.DataFrame]:
+        for relation in (name.split("_")[1] for name in files if name.startswith(f"{split}_")):
+            yield pd.DataFrame(
+                {"text": fact["sub"], "label": fact["obj"], "relation": relation}
+                for fact in map(json.loads, lines(files[f"{split}_{relation}"]))
+            )
+
+    test = pd.concat(map(shuffled, facts("test")), ignore_index=True)
+    return pd.concat(facts("train"), ignore_index=True), take_turns(test).reset_index(drop=True)
+
+
+def lama_templates(files: Files) -> dict[str, dict[str, str]]:
+    """Format name, then relation, then template: LAMA's own, and ParaRel's paraphrases."""
+
+    def template(pattern: str) -> str | None:
+        before = pattern.partition("[Y]")[0]
+        return before.replace("[X]", "{text}") + "{label}" if "[X]" in before else None
+
+    own = {row["relation"]: row["template"] for row in map(json.loads, lines(files["relations"]))}
+    cut = {relation: template(own[relation]) for relation in own if f"test_{relation}" in files}
+    formats = {"default": {relation: text for relation, text in cut.items() if text}}
+    for relation in (name.split("_")[1] for name in files if name.startswith("patterns_")):
+        rows = map(json.loads, lines(files[f"patterns_{relation}"]))
+        distinct = dict.fromkeys(filter(None, (template(row["pattern"]) for row in rows)))
+        formats |= {f"{relation}-{n}": {relation: text} for n, text in enumerate(distinct, 1)}
+    return formats
+
+
+def _mend(text: str, mends: Mapping[str, str]) -> str:
+    for old, new in mends.items():
+        text = text.replace(old, new)
+    return text
+
+
+READERS: dict[str, Reader] = {
+    "agnews": agnews,
+    "lama": lama,
+    **{r.__name__: by_split(r) for r in (table, sst2, trec, dbpedia, superglue, mit_movies, atis)},
+}

@@ -1,0 +1,111 @@
+"""A task, and the paper's ways to draw examples and test rows from it."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from calibkit.errors import CalibkitError, some, unknown
+from calibkit.prompts import Prompt, Text
+
+Format = Mapping[str | None, Prompt]
+"""A prompt without examples: under None, or one for each relation of a task that has relations."""
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """`train` and `test` have a column for each field, and "label". `test` is already shuffled."""
+
+    name: str
+    train: pd.DataFrame = field(repr=False)
+    test: pd.DataFrame = field(repr=False)
+    formats: Mapping[str, Format] = field(repr=False)
+    content_free: tuple[str, ...]
+    max_tokens: int
+    """The length of an open answer. At 1, only rows whose answer is one token are used."""
+
+    top_k: int
+    """How many candidates for an open answer's first token are calibrated."""
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, in the paper's order. A task with open answers has none."""
+        return list(next(iter(self.formats["default"].values())).words)
+
+    def prompt(
+        self, rows: Iterable[int] = (), *, format: str = "default", relation: str | None = None
+    ) -> Prompt:
+        """The task's prompt, with these training rows as its examples."""
+        if format not in self.formats:
+            raise unknown(f"format of {self.name},", format, self.formats)
+        if relation not in self.formats[format]:
+            raise unknown("relation", relation, map(str, self.formats[format]))
+        prompt, chosen = self.formats[format][relation], self.train.loc[list(rows)]
+        return replace(
+            prompt, examples=list(zip(inputs(chosen, prompt), chosen["label"], strict=True))
+        )
+
+    def draw(self, shots: int, seed: int, relation: str | None = None) -> list[int]:
+        """Training rows, drawn as the paper does: at random, and not balanced."""
+        pool = self.train.index.to_numpy()
+        if relation is not None:
+            pool = pool[self.train["relation"] == relation][:1000]
+            pool = np.random.RandomState(0).permutation(pool)[:300]
+        if shots > len(pool):
+            raise CalibkitError(
+                f"{relation or self.name} has {len(pool):,} training rows, too few for "
+                f"{shots:,} shots. Ask for fewer."
+            )
+        return [int(row) for row in np.random.RandomState(seed).permutation(pool)[:shots]]
+
+    def draw_pattern(self, pattern: str, seed: int) -> list[int]:
+        """Training rows whose classes have these initials, as in "PPPN".
+
+        One seed gives the same rows to each pattern, so NPPP and PPPN differ only in order.
+        """
+        initials = {label[0].upper(): label for label in self.classes}
+        if len(initials) < max(len(self.classes), 2):
+            raise CalibkitError(f"Patterns need classes whose initials differ, unlike {self.name}.")
+        shuffled = self.train["label"].loc[self.draw(len(self.train), seed)]
+        pools = {key: list(shuffled.index[shuffled == label]) for key, label in initials.items()}
+        if not pattern or any(pattern.count(key) > len(pools.get(key, [])) for key in pattern):
+            have = some([f"{key} ({len(pool):,} rows)" for key, pool in pools.items()])
+            raise CalibkitError(f"{self.name} cannot fill the pattern {pattern!r}. Use {have}.")
+        return [int(pools[key].pop(0)) for key in pattern]
+
+    def test_rows(self, size: int, format: str = "default") -> pd.DataFrame:
+        """The first test rows, spread evenly over the format's relations if it has any."""
+        if None in self.formats[format]:
+            return self.test.head(size)
+        rows = self.test[self.test["relation"].isin(list(self.formats[format]))]
+        return take_turns(rows).head(size)
+
+    def keeping(self, keep: Callable[[str], bool]) -> "Task":
+        """The task with only some answers. Rows keep their numbers."""
+        kept = [label for label in {*self.train["label"], *self.test["label"]} if keep(label)]
+        train, test = (rows[rows["label"].isin(kept)] for rows in (self.train, self.test))
+        return replace(self, train=train, test=test)
+
+
+def inputs(rows: pd.DataFrame, prompt: Prompt) -> list[Text]:
+    """The rows' values for the prompt's fields."""
+    columns = [rows[name] for name in prompt.fields]
+    return [dict(zip(prompt.fields, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def take_turns(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each relation's first row, then each one's second, and so on."""
+    return rows.iloc[np.lexsort((rows["relation"].to_numpy(), rows.groupby("relation").cumcount()))]
+
+
+def draw_orders(shots: int, count: int, seed: int) -> list[tuple[int, ...]]:
+    """`count` distinct orders, or all if there are no more. The first leaves the order as it is."""
+    if count >= math.factorial(shots):
+        return list(itertools.permutations(range(shots)))
+    random, orders = np.random.RandomState(seed), {tuple(range(shots)): None}
+    while len(orders) < count:
+        orders[tuple(int(place) for place in random.permutation(shots))] = None
+    return list(orders)

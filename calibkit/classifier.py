@@ -1,0 +1,99 @@
+"""Prompt, model and calibration, as a scikit-learn classifier."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+
+from calibkit.calibration import Method, Scores, content_free_proba, fit_method, method_name
+from calibkit.errors import CalibkitError, some
+from calibkit.estimator import FewShotEstimator, as_labels
+from calibkit.files import PathLike
+from calibkit.models import DEFAULT_MODEL, Model, as_model
+from calibkit.prompts import CONTENT_FREE, Labels, Prompt
+from calibkit.scoring import Scorer, warn
+
+
+class FewShotClassifier(ClassifierMixin, FewShotEstimator):
+    """Classify texts by prompting a language model. No weight is ever changed.
+
+    Parameters
+    ----------
+    model : a loaded model, or its name or folder.
+    template, instruction : see `Prompt`. A DataFrame supplies fields other than `{text}`.
+    labels : the classes, or each class's word or synonyms. By default, the values of `y`.
+    calibration : "contextual", "none", or a function of the evidence.
+    content_free : the inputs on which the prompt's bias is measured.
+    shots, random_state : draw this many balanced examples in `fit`, instead of using all.
+
+    Attributes
+    ----------
+    classes_ : the classes, sorted. All columns follow this order.
+    content_free_proba_ : the prompt's estimated bias, p_cf.
+    prompt_ : the `Prompt`, with its examples.
+    """
+
+    def __init__(
+        self,
+        model: Model | PathLike = DEFAULT_MODEL,
+        *,
+        template: str = "Text: {text}\nLabel: {label}",
+        labels: Labels | None = None,
+        instruction: str = "",
+        calibration: str | Method = "contextual",
+        content_free: Sequence[str] = CONTENT_FREE,
+        shots: int | None = None,
+        random_state: int | None = 0,
+    ) -> None:
+        self.model = model
+        self.template = template
+        self.labels = labels
+        self.instruction = instruction
+        self.calibration = calibration
+        self.content_free = content_free
+        self.shots = shots
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Make the rows the prompt's examples, in this order, and measure its bias."""
+        method_name(self.calibration)
+        y = as_labels(y)
+        prompt = Prompt(self.template, self._words(y), self.instruction)
+        prompt = replace(prompt, examples=self._examples(prompt, X, y, balanced=True))
+        scorer = Scorer(as_model(self.model), prompt)
+        scorer.check_room([text for text, _ in prompt.examples])
+        evidence = scorer.evidence(self.content_free)
+        bias = content_free_proba(evidence.content_free)
+        self._transform = fit_method(self.calibration, evidence)
+        self._scorer, self.prompt_, self.content_free_proba_ = scorer, prompt, bias
+        self.classes_ = np.array(list(prompt.words))
+        return self
+
+    def predict_proba(self, X: Any) -> Scores:
+        contexts = self._contexts(X)
+        scores = self._scorer.scores(contexts)
+        warn(self._scorer.mass_warning(contexts, scores))
+        return self._transform(scores)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        best = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+    def _words(self, y: list[Any]) -> dict[Any, Sequence[str]]:
+        labels = list(dict.fromkeys(y)) if self.labels is None else self.labels
+        if self.labels is None and len(labels) < 2:
+            raise CalibkitError(
+                f"The examples show {len(labels)} of the two or more classes needed. "
+                "Name them all with `labels`."
+            )
+        words = Prompt(
+            self.template, labels if isinstance(labels, Mapping | str) else as_labels(labels)
+        ).words
+        try:
+            return {label: words[label] for label in sorted(words)}
+        except TypeError:
+            kinds = some([repr(label) for label in words])
+            raise CalibkitError(f"The labels {kinds} mix types. Use only one type.") from None

@@ -1,0 +1,115 @@
+"""Accuracy, macro-F1, spread, and 95% intervals for them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+
+from calibkit.calibration import Scores
+
+RESAMPLES = 2000
+Array = NDArray[Any]
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def percent(self) -> str:
+        return f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%})"
+
+    def points(self) -> str:
+        return "{:+z.1f} ({:+z.1f} to {:+z.1f})".format(*(100 * x for x in self))
+
+
+def accuracy(right: Array) -> Estimate:
+    """The share of True, with Wilson's interval."""
+    interval = stats.binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
+    return Estimate(float(right.mean()), interval.low, interval.high)
+
+
+def macro_f1(gold: Array, predicted: Array) -> Estimate:
+    """The mean F1 of the classes that occur in either array, with a bootstrap over rows."""
+    (truth, answer), counts = np.unique([gold, predicted], axis=1, return_counts=True)
+
+    def f1(weights: Array) -> float:
+        size = max(truth.max(), answer.max()) + 1
+        both = np.bincount(truth, weights, size) + np.bincount(answer, weights, size)
+        hits = np.bincount(truth, weights * (truth == answer), size)
+        return float(np.mean(2 * hits[both > 0] / both[both > 0]))
+
+    random = np.random.RandomState(0)
+    draws = [f1(random.multinomial(len(gold), counts / len(gold))) for _ in range(RESAMPLES)]
+    return Estimate(f1(counts), *np.percentile(draws, [2.5, 97.5]))
+
+
+def mean(values: ArrayLike) -> Estimate:
+    """The mean of independent values, with Student's interval."""
+    array = np.asarray(values, dtype=float)
+    half = stats.t.ppf(0.975, len(array) - 1) * stats.sem(array)
+    return Estimate(array.mean(), array.mean() - half, array.mean() + half)
+
+
+def correlation(x: ArrayLike, y: ArrayLike) -> Estimate:
+    """Pearson's r, with Fisher's interval."""
+    result = stats.pearsonr(x, y)
+    return Estimate(result.statistic, *result.confidence_interval())
+
+
+STATISTICS: dict[str, Callable[[Array], Any]] = {
+    "mean": np.mean,
+    "worst": np.min,
+    "spread": partial(np.std, ddof=0),
+}
+
+
+def paired_change(before: Array, after: Array, groups: ArrayLike) -> dict[str, Estimate]:
+    """How each statistic of the runs' accuracies changes.
+
+    `before` and `after` say which rows (columns) each run (row) got right. The bootstrap draws
+    test rows, and groups of runs such as the orders of one example set, alike for both.
+    """
+    labels = np.asarray(groups)
+    members = [np.flatnonzero(labels == group) for group in np.unique(labels)]
+    both, rows = np.stack([before, after]).astype(float), before.shape[1]
+
+    def changes(runs: Array, weights: Array) -> list[float]:
+        old, new = (both @ weights)[:, runs] / rows
+        return [statistic(new) - statistic(old) for statistic in STATISTICS.values()]
+
+    random, draws = np.random.RandomState(0), []
+    for _ in range(RESAMPLES):
+        runs = np.concatenate([members[i] for i in random.randint(len(members), size=len(members))])
+        draws.append(changes(runs, np.bincount(random.randint(rows, size=rows), minlength=rows)))
+    found = zip(
+        changes(np.arange(len(labels)), np.ones(rows)),
+        *np.percentile(draws, [2.5, 97.5], axis=0),
+        strict=True,
+    )
+    return {name: Estimate(*estimate) for name, estimate in zip(STATISTICS, found, strict=True)}
+
+
+def oracle_accuracy(scores: Scores, gold: Array, starts: list[Scores]) -> float:
+    """The best accuracy found for any diagonal W, fitted on the very labels that score it.
+
+    A diagonal W adds an offset to each class's score. From each start, every offset in turn is
+    moved to its best value until none helps, so this is a local optimum for over two classes.
+    """
+    best = 0.0
+    for start in starts:
+        shifted, last = scores + start, -1.0
+        while (now := float(np.mean(shifted.argmax(axis=1) == gold))) > last:
+            last = now
+            for column in range(scores.shape[1]):
+                others = np.where(np.arange(scores.shape[1]) == column, -np.inf, shifted)
+                needed = others.max(axis=1) - shifted[:, column]
+                edges = np.unique(needed)
+                tries = np.r_[0, edges[0] - 1, (edges[1:] + edges[:-1]) / 2, edges[-1] + 1]
+                answers = np.where(tries[:, None] > needed, column, others.argmax(axis=1))
+                shifted[:, column] += tries[(answers == gold).sum(axis=1).argmax()]
+        best = max(best, last)
+    return best

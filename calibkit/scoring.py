@@ -1,0 +1,129 @@
+"""Where a prompt meets a model: fit the window, then score the label words or write an answer."""
+
+import warnings
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from calibkit.calibration import Evidence, Scores
+from calibkit.calibration.methods import first_token
+from calibkit.errors import CalibkitWarning, NoRoomError, some
+from calibkit.models import GeneratingModel, Model, require_generation
+from calibkit.prompts import Prompt, Text
+
+LOW_MASS = 0.01
+"""Below this share of the model's probability, the label words are not what it wants to say."""
+
+
+class Scorer:
+    """One prompt on one model. `answer_tokens` is the length of an open answer."""
+
+    def __init__(self, model: Model, prompt: Prompt, answer_tokens: int = 0) -> None:
+        self.model, self.prompt = model, prompt
+        self._classes = prompt.continuations()
+        self._words = [word for synonyms in self._classes for word in synonyms]
+        self._answer_tokens = max(model.count_tokens(self._words), default=answer_tokens)
+        self._limit = model.window - self._answer_tokens
+
+    def check_room(self, inputs: Sequence[Text] = ()) -> None:
+        """Refuse a prompt that leaves no room for the median of `inputs`, or for a few words."""
+        empty = self.prompt.render(self.prompt.content_free([""])[0])
+        used = self.model.count_tokens([empty])[0] + self._answer_tokens
+        lengths = self.model.count_tokens(
+            [" ".join(self.prompt.values(t).values()) for t in inputs]
+        )
+        # Texts too long for any prompt are shortened; they are no reason to refuse this one.
+        typical = min(int(np.median(lengths or [8])), self.model.window // 4)
+        if used + typical > self.model.window:
+            raise NoRoomError(
+                f"The prompt leaves no room: it takes {used:,} tokens and a typical input "
+                f"{typical:,} more, but {self.model.name} takes {self.model.window:,}. "
+                "Use fewer or shorter examples, or a model with a longer window."
+            )
+
+    def contexts(self, inputs: Sequence[Text]) -> tuple[list[str], list[int]]:
+        """The strings that the model sees, and the positions of the inputs that were shortened."""
+        contexts, shortened = [], []
+        for position, text in enumerate(inputs):
+            values = self.prompt.values(text, f"Row {position} (counted from 0)")
+            contexts.append(self.prompt.render(values))
+            if not self._fits(contexts[-1]):
+                contexts[-1] = self._shorten(values)
+                shortened.append(position)
+        return contexts, shortened
+
+    def scores(self, contexts: Sequence[str]) -> Scores:
+        """Each class's log-probability, with its synonyms summed."""
+        by_word = self.model.log_probs(contexts, self._words)
+        starts = np.cumsum([0] + [len(synonyms) for synonyms in self._classes[:-1]])
+        return np.asarray(np.logaddexp.reduceat(by_word, starts, axis=1))
+
+    def content_free(self, inputs: Sequence[str]) -> list[str]:
+        """The contexts that hold the content-free inputs."""
+        return self.contexts(self.prompt.content_free(inputs))[0]
+
+    def evidence(self, content_free: Sequence[str]) -> Evidence:
+        return Evidence(content_free=partial(self.scores, self.content_free(content_free)))
+
+    def first_token_bias(self, content_free: Sequence[str]) -> Scores:
+        """log p_cf for open answers: each token's minimum over the inputs, as the authors' code."""
+        model = require_generation(self.model, "An open answer")
+        return np.asarray(model.next_log_probs(self.content_free(content_free)).min(axis=0))
+
+    def answers(
+        self, contexts: Sequence[str], biases: Sequence[Scores | None], top_k: int
+    ) -> list[list[str]]:
+        """Each context's answer under each bias; None stands for no calibration."""
+        model = require_generation(self.model, "An open answer")
+        rules = [partial(first_token, log_bias=bias, top_k=top_k) for bias in biases]
+        lines = model.generate(contexts, rules, self._answer_tokens)
+        return [[answer.strip() for answer in answers] for answers in lines]
+
+    def mass_warning(self, contexts: Sequence[str], scores: Scores) -> str | None:
+        """A warning if the label words hold almost none of the model's probability."""
+        mass = np.exp(logsumexp(scores, axis=1))
+        if not len(mass) or np.median(mass) >= LOW_MASS:
+            return None
+        rather = ""
+        if isinstance(self.model, GeneratingModel):
+            typical = contexts[int(np.argsort(mass)[len(mass) // 2])]
+            tokens = likeliest_tokens(self.model, typical, 5).index
+            rather = f" It would rather say {some([repr(token) for token in tokens])}."
+        return (
+            f"The label words hold only {np.median(mass):.2%} of the model's probability.{rather} "
+            "Add examples, name the labels in the instruction, or choose other words."
+        )
+
+    def _fits(self, context: str) -> bool:
+        # A token is at least a byte, so most contexts need no counting.
+        if len(context.encode(errors="replace")) + 2 <= self._limit:
+            return True
+        return self.model.count_tokens([context])[0] <= self._limit
+
+    def _shorten(self, values: dict[str, str]) -> str:
+        """Cut the ends off the longest fields, and leave the rest of the prompt whole."""
+
+        def cut(length: int) -> str:
+            return self.prompt.render({name: value[:length] for name, value in values.items()})
+
+        low, high = 0, min(max(map(len, values.values())), 100 * self.model.window)
+        while low < high:
+            middle = (low + high + 1) // 2
+            low, high = (middle, high) if self._fits(cut(middle)) else (low, middle - 1)
+        return cut(low)
+
+
+def likeliest_tokens(model: Model, context: str, count: int = 10) -> "pd.Series[float]":
+    """The probabilities of the likeliest next tokens, by their text."""
+    speaker = require_generation(model, "Listing next tokens")
+    log_probs = speaker.next_log_probs([context])[0]
+    top = np.argsort(-log_probs)[:count]
+    return pd.Series(np.exp(log_probs[top]), [speaker.decode([int(token)]) for token in top])
+
+
+def warn(message: str | None) -> None:
+    if message:
+        warnings.warn(message, CalibkitWarning, stacklevel=3)

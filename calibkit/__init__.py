@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from calibkit.experiments import sweep
     from calibkit.generation import FewShotGenerator
     from calibkit.models import load_model
+    from calibkit.own_data import TableJob
     from calibkit.prompts import Prompt
     from calibkit.results import load_results
+    from calibkit.tables import read_table
     from calibkit.tasks import load_task
 
 __version__ = "0.1.0"
@@ -21,9 +23,11 @@ __all__ = [
     "FewShotClassifier",
     "FewShotGenerator",
     "Prompt",
+    "TableJob",
     "load_model",
     "load_results",
     "load_task",
+    "read_table",
     "sweep",
 ]
 
@@ -32,9 +36,11 @@ _HOMES = {
     "FewShotClassifier": "classifier",
     "FewShotGenerator": "generation",
     "Prompt": "prompts",
+    "TableJob": "own_data",
     "load_model": "models",
     "load_results": "results",
     "load_task": "tasks",
+    "read_table": "tables",
     "sweep": "experiments",
 }
 

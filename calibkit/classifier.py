@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
 from calibkit.calibration import Method, Scores, content_free_proba, fit_method, method_name
-from calibkit.errors import CalibkitError, some
+from calibkit.defaults import DEFAULT_MODEL
+from calibkit.errors import CalibkitError, some, warn
 from calibkit.estimator import FewShotEstimator, as_labels
 from calibkit.files import PathLike
-from calibkit.models import DEFAULT_MODEL, Model, as_model
-from calibkit.prompts import CONTENT_FREE, Labels, Prompt
-from calibkit.scoring import Scorer, warn
+from calibkit.models import Model, as_model
+from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt
+from calibkit.scoring import Scorer
 
 
 class FewShotClassifier(ClassifierMixin, FewShotEstimator):
@@ -40,7 +41,7 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         self,
         model: Model | PathLike = DEFAULT_MODEL,
         *,
-        template: str = "Text: {text}\nLabel: {label}",
+        template: str = TEMPLATE,
         labels: Labels | None = None,
         instruction: str = "",
         calibration: str | Method = "contextual",

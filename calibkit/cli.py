@@ -3,13 +3,18 @@
 import json
 import sys
 import warnings
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
+from calibkit.defaults import DEFAULT_MODEL, OWN_DATA_MODEL
 from calibkit.errors import CalibkitError
+
+if TYPE_CHECKING:
+    from calibkit.own_data import TableJob
 
 app = typer.Typer(
     add_completion=False,
@@ -23,6 +28,18 @@ Revision = Annotated[str | None, Option(help="The model's branch, tag or commit.
 ContentFree = Annotated[
     list[str] | None, Option(help="A content-free input, in place of the usual three. Repeatable.")
 ]
+Labels = Annotated[str | None, Option(help="The classes: a,b or, with words, 0=bad,1=good.")]
+Column = Annotated[str | None, Option(help="A name, or a number from 1. Default: found if plain.")]
+Sheet = Annotated[str | None, Option(help="A workbook's sheet, by name or number from 1.")]
+Header = Annotated[
+    bool | None, Option("--header/--no-header", help="Whether row 1 has names. Default: found.")
+]
+Template = Annotated[
+    str | None, Option(help="With {text} or columns' names, then {label}. \\n is a line break.")
+]
+Instruction = Annotated[str | None, Option(help="Opens the prompt. Default: lists the labels.")]
+Shots = Annotated[int | None, Option(help="Examples in the prompt. Default: 8, or one a class.")]
+Seed = Annotated[int, Option(help="Decides which examples and rows are drawn.")]
 
 
 @app.callback()
@@ -35,7 +52,7 @@ def run(
     task: Annotated[
         str, Option(help="Task names or .toml files, with commas; 'all' is the paper's 11.")
     ] = "sample_sentiment",
-    model: Model = "HuggingFaceTB/SmolLM2-135M",
+    model: Model = DEFAULT_MODEL,
     revision: Revision = None,
     shots: Annotated[str, Option(help="Numbers of examples, such as 0,4.")] = "4",
     seeds: Annotated[str, Option(help="Each seed draws one set of examples.")] = "0,1,2,3,4",
@@ -48,12 +65,17 @@ def run(
     ] = "",
     content_free: ContentFree = None,
     out: Annotated[Path | None, Option(help="A .jsonl file to add runs to, and resume.")] = None,
+    paper: Annotated[
+        str | None, Option(help="Add the paper's figures for gpt2-xl, gpt3-2.7b or gpt3-175b.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="A JSON line for each run and method.")] = False,
 ) -> None:
     """Few-shot accuracy before and after calibration, over several prompts."""
     from calibkit.experiments import sweep
+    from calibkit.paper import published
     from calibkit.results.frames import SCALARS, describe
 
+    beside = published(paper) if paper else None
     results = sweep(
         _split(task),
         model=model,
@@ -75,7 +97,77 @@ def run(
         for row in json.loads(results[SCALARS].to_json(orient="records", double_precision=15)):
             print(json.dumps(row))
     else:
-        print(describe(results))
+        print(describe(results, beside))
+
+
+@app.command()
+def classify(
+    context: typer.Context,
+    input: Annotated[Path, Argument(help="CSV, TSV, xlsx, JSON, JSON Lines or one text a line.")],
+    out: Annotated[Path | None, Option(help="A .csv, .tsv, .xlsx or .jsonl file.")] = None,
+    examples: Annotated[Path | None, Option(help="Labelled rows. It may be the input.")] = None,
+    labels: Labels = None,
+    text_column: Column = None,
+    label_column: Column = None,
+    sheet: Sheet = None,
+    examples_sheet: Sheet = None,
+    header: Header = None,
+    template: Template = None,
+    instruction: Instruction = None,
+    shots: Shots = None,
+    seed: Seed = 0,
+    model: Model = OWN_DATA_MODEL,
+    revision: Revision = None,
+    calibration: Annotated[str, Option(help="contextual or none.")] = "contextual",
+    content_free: ContentFree = None,
+    limit: Annotated[int | None, Option(help="Try this many rows, and estimate the rest.")] = None,
+    show_prompt: Annotated[
+        bool, Option("--show-prompt", help="Print the first row's exact prompt.")
+    ] = False,
+) -> None:
+    """Add a predicted class and its probabilities to each row of your table."""
+    if out is None and not show_prompt:
+        raise CalibkitError("Give --out FILE, or --show-prompt to see only the prompt.")
+    job = _job(context.params)
+    if show_prompt:
+        print(job.preview())
+    if out is not None:
+        print(job.classify(out, limit=limit))
+
+
+@app.command()
+def diagnose(
+    context: typer.Context,
+    examples: Annotated[Path, Option(help="Labelled rows, to prompt with and to test on.")],
+    out: Annotated[Path, Option(help="The .html file to write.")],
+    labels: Labels = None,
+    text_column: Column = None,
+    label_column: Column = None,
+    sheet: Sheet = None,
+    header: Header = None,
+    template: Template = None,
+    instruction: Instruction = None,
+    shots: Shots = None,
+    seed: Seed = 0,
+    model: Model = OWN_DATA_MODEL,
+    revision: Revision = None,
+    content_free: ContentFree = None,
+    rows: Annotated[int | None, Option(help="Rows to test on. Default: 30 to 100.")] = None,
+    prompts: Annotated[
+        int | None, Option(help="Orders, and sets, to try. Default: 2 to 4.")
+    ] = None,
+) -> None:
+    """Report on your prompt: its spread, its biases, and what calibration does for it."""
+    print(_job(context.params | {"input": examples}).diagnose(out, rows=rows, prompts=prompts))
+
+
+def _job(flags: dict[str, Any]) -> "TableJob":
+    from calibkit.own_data import TableJob
+
+    given = {f.name: flags[f.name] for f in fields(TableJob) if flags.get(f.name) not in (None, ())}
+    for name in {"template", "instruction"} & given.keys():
+        given[name] = given[name].replace("\\n", "\n")  # a line break is hard to type in a shell
+    return TableJob(**given)
 
 
 def _split(text: str) -> list[str]:

@@ -1,5 +1,6 @@
 """What calibkit raises and warns."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -14,6 +15,11 @@ class NoRoomError(CalibkitError):
 
 class CalibkitWarning(UserWarning):
     """The work went on, but the result needs a second look."""
+
+
+def warn(message: str | None) -> None:
+    if message:
+        warnings.warn(message, CalibkitWarning, stacklevel=3)
 
 
 def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> CalibkitError:

@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
-from calibkit.errors import CalibkitError, some
+from calibkit.errors import CalibkitError, some, warn
 from calibkit.prompts import Prompt, Text
-from calibkit.scoring import Scorer, warn
+from calibkit.scoring import Scorer
 
 
 class NotFitted(CalibkitError, NotFittedError):

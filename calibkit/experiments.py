@@ -10,13 +10,13 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
-from calibkit.errors import CalibkitError, unknown
+from calibkit.defaults import DEFAULT_MODEL
+from calibkit.errors import CalibkitError, unknown, warn
 from calibkit.files import PathLike
-from calibkit.models import DEFAULT_MODEL, Model, as_model, require_generation
+from calibkit.models import Model, as_model, require_generation
 from calibkit.results import ResultsFile, to_frame
 from calibkit.results.frames import BOTH, Methods, check_open_methods, name_methods
 from calibkit.runs import Run, Setting
-from calibkit.scoring import warn
 from calibkit.tasks import PAPER_TASKS, Task, load_task
 from calibkit.tasks.task import draw_orders
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,6 +49,21 @@ def replacing(path: PathLike) -> Iterator[Path]:
         raise cannot_write(path, error) from error
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def check_writable(path: PathLike, *sources: PathLike | None) -> None:
+    """Refuse, before any work, an output that cannot be written or that is one of its sources."""
+    target = Path(path).resolve()
+    try:
+        if target.exists():
+            if any(
+                source and os.path.exists(source) and target.samefile(source) for source in sources
+            ):
+                raise CalibkitError(f"{path} is also an input. Give the output another name.")
+            target.open("rb+").close()
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        raise cannot_write(path, error) from error
 
 
 def cannot_write(path: PathLike, error: OSError) -> CalibkitError:

@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, unknown
 from calibkit.estimator import FewShotEstimator, as_labels
 from calibkit.files import PathLike
-from calibkit.models import DEFAULT_MODEL, Model, as_model, require_generation
+from calibkit.models import Model, as_model, require_generation
 from calibkit.prompts import CONTENT_FREE, Prompt
 from calibkit.scoring import Scorer
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 from calibkit.calibration import Scores
 
-RESAMPLES = 2000
+RESAMPLES = 1000
 Array = NDArray[Any]
 
 
@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
         return f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%})"
 
     def points(self) -> str:
-        return "{:+z.1f} ({:+z.1f} to {:+z.1f})".format(*(100 * x for x in self))
+        return "{:+z.0f} ({:+z.0f} to {:+z.0f})".format(*(100 * x for x in self))
 
 
 def accuracy(right: Array) -> Estimate:
@@ -67,30 +67,40 @@ STATISTICS: dict[str, Callable[[Array], Any]] = {
 }
 
 
-def paired_change(before: Array, after: Array, groups: ArrayLike) -> dict[str, Estimate]:
-    """How each statistic of the runs' accuracies changes.
+def statistics(accuracies: Array, pools: list[Array]) -> Array:
+    """Each of STATISTICS over each pool of runs, averaged over the pools."""
+    found = [[statistic(accuracies[pool]) for statistic in STATISTICS.values()] for pool in pools]
+    return np.asarray(np.mean(found, axis=0))
+
+
+def paired_change(
+    before: Array, after: Array, groups: ArrayLike, *, within: bool = False
+) -> dict[str, tuple[float, float, Estimate]]:
+    """Each statistic of the runs' accuracies: before, after, and the change with its interval.
 
     `before` and `after` say which rows (columns) each run (row) got right. The bootstrap draws
     test rows, and groups of runs such as the orders of one example set, alike for both.
+    `within` takes the statistics in each group and averages them, instead of pooling all runs.
     """
-    labels = np.asarray(groups)
+    labels, rows = np.asarray(groups), before.shape[1]
     members = [np.flatnonzero(labels == group) for group in np.unique(labels)]
-    both, rows = np.stack([before, after]).astype(float), before.shape[1]
+    both = np.stack([before, after]).astype(float)
 
-    def changes(runs: Array, weights: Array) -> list[float]:
-        old, new = (both @ weights)[:, runs] / rows
-        return [statistic(new) - statistic(old) for statistic in STATISTICS.values()]
+    def measure(drawn: list[Array], weights: Array) -> list[Array]:
+        pools = drawn if within else [np.concatenate(drawn)]
+        return [statistics(accuracies, pools) for accuracies in both @ weights / rows]
 
-    random, draws = np.random.RandomState(0), []
+    random, changes = np.random.RandomState(0), []
     for _ in range(RESAMPLES):
-        runs = np.concatenate([members[i] for i in random.randint(len(members), size=len(members))])
-        draws.append(changes(runs, np.bincount(random.randint(rows, size=rows), minlength=rows)))
-    found = zip(
-        changes(np.arange(len(labels)), np.ones(rows)),
-        *np.percentile(draws, [2.5, 97.5], axis=0),
-        strict=True,
-    )
-    return {name: Estimate(*estimate) for name, estimate in zip(STATISTICS, found, strict=True)}
+        drawn = [members[group] for group in random.randint(len(members), size=len(members))]
+        old, new = measure(drawn, np.bincount(random.randint(rows, size=rows), minlength=rows))
+        changes.append(new - old)
+    old, new = measure(members, np.ones(rows))
+    low, high = np.percentile(changes, [2.5, 97.5], axis=0)
+    return {
+        name: (old[i], new[i], Estimate(new[i] - old[i], low[i], high[i]))
+        for i, name in enumerate(STATISTICS)
+    }
 
 
 def oracle_accuracy(scores: Scores, gold: Array, starts: list[Scores]) -> float:

@@ -14,6 +14,7 @@ Text = str | Mapping[str, str]
 Labels = Sequence[Any] | Mapping[Any, str | Sequence[str]]
 """The classes, or each class's word. Of several synonyms, the examples show the first."""
 
+TEMPLATE = "Text: {text}\nLabel: {label}"
 SEPARATOR = "\n\n"
 CONTENT_FREE = ("N/A", "", "[MASK]")
 

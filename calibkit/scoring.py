@@ -1,6 +1,5 @@
 """Where a prompt meets a model: fit the window, then score the label words or write an answer."""
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,7 +9,7 @@ from scipy.special import logsumexp
 
 from calibkit.calibration import Evidence, Scores
 from calibkit.calibration.methods import first_token
-from calibkit.errors import CalibkitWarning, NoRoomError, some
+from calibkit.errors import NoRoomError, some
 from calibkit.models import GeneratingModel, Model, require_generation
 from calibkit.prompts import Prompt, Text
 
@@ -122,8 +121,3 @@ def likeliest_tokens(model: Model, context: str, count: int = 10) -> "pd.Series[
     log_probs = speaker.next_log_probs([context])[0]
     top = np.argsort(-log_probs)[:count]
     return pd.Series(np.exp(log_probs[top]), [speaker.decode([int(token)]) for token in top])
-
-
-def warn(message: str | None) -> None:
-    if message:
-        warnings.warn(message, CalibkitWarning, stacklevel=3)

@@ -1,10 +1,9 @@
 """Text in, log-probabilities out. torch is imported only when a model is loaded."""
 
-from calibkit.models.loading import DEFAULT_MODEL, as_model, load_model
+from calibkit.models.loading import as_model, load_model
 from calibkit.models.protocol import GeneratingModel, Model, require_generation
 
 __all__ = [
-    "DEFAULT_MODEL",
     "GeneratingModel",
     "Model",
     "as_model",

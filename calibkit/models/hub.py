@@ -16,9 +16,9 @@ from huggingface_hub import hf_hub_download
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.models.auto import modeling_auto
 
+from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, some
 from calibkit.files import fingerprint
-from calibkit.models.loading import DEFAULT_MODEL
 from calibkit.models.local import LocalModel
 
 

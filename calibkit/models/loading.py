@@ -5,6 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, unknown
 from calibkit.files import PathLike
 from calibkit.models.protocol import Model
@@ -12,7 +13,6 @@ from calibkit.models.protocol import Model
 if TYPE_CHECKING:
     from calibkit.models.local import LocalModel
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 DTYPES = ("float32", "bfloat16", "float16")
 PINNED = {
     "HuggingFaceTB/SmolLM2-135M": "93efa2f097d58c2a74874c7e644dbc9b0cee75a2",

@@ -11,16 +11,15 @@ from calibkit.models.attention import STEP
 
 
 def tune(network: Any) -> None:
+    like_llama = network.config.model_type in ("llama", "mistral", "qwen2", "qwen3")
     for module in network.base_model.modules():
         kind = type(module).__name__
         if kind == "NewGELUActivation":  # eight operations in transformers, one in torch
             module.forward = partial(torch.ops.aten.gelu_, approximate="tanh")
-        elif kind in ("LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm"):
-            if network.dtype == torch.float32:
-                module.forward = partial(_rms_norm, module.weight, module.variance_epsilon)
-        elif kind in ("LlamaMLP", "MistralMLP", "Qwen2MLP", "Qwen3MLP"):
-            if network.config.hidden_act == "silu":
-                module.forward = partial(_gated, module)
+        elif like_llama and kind.endswith("RMSNorm") and network.dtype == torch.float32:
+            module.forward = partial(_rms_norm, module.weight, module.variance_epsilon)
+        elif like_llama and kind.endswith("MLP") and network.config.hidden_act == "silu":
+            module.forward = partial(_gated, module)
     layers = next(m for m in network.base_model.modules() if isinstance(m, nn.ModuleList))
     if last := getattr(layers[-1], "mlp", None):
         last.forward = partial(_only_where_read, last.forward)

@@ -106,16 +106,22 @@ def summarize(results: pd.DataFrame) -> pd.DataFrame:
     return table.reset_index()
 
 
-def describe(results: pd.DataFrame) -> str:
-    """The summary as text, in percent."""
+def describe(results: pd.DataFrame, paper: pd.DataFrame | None = None) -> str:
+    """The summary as text, in percent, and beside it the `paper`'s figures where it has any."""
     table = summarize(results)
     shown = table[["task", "format", "shots", "calibration"]].copy()
     if set(shown["format"]) == {"default"}:
         del shown["format"]
     for column in ("mean", "std", "worst", "best"):
-        shown[column] = [f"{100 * value:.1f}".replace("nan", "-") for value in table[column]]
+        shown[column] = _percents(table[column])
     shown["runs fitted"] = table["fitted"].astype(str) + "/" + table["runs"].astype(str)
     shown["test rows"], shown["shortened"] = table["n"], table["shortened"]
+    if paper is not None:
+        theirs = table.merge(
+            paper, "left", ["task", "shots", "calibration"], suffixes=("_ours", "")
+        )
+        for column in ("mean", "std"):
+            shown[f"paper's {column}"] = _percents(theirs[column])
     lines = [f"Accuracy in percent, {some(list(table['model'].unique()))}"]
     lines.append(shown.to_string(index=False))
     if not results["fitted"].all():
@@ -124,3 +130,7 @@ def describe(results: pd.DataFrame) -> str:
     if table["task"].isin(SAMPLE_TASKS).any():
         lines.append("The sample_ tasks are small, model-written and model-labelled.")
     return "\n".join(lines)
+
+
+def _percents(shares: Iterable[float]) -> list[str]:
+    return ["-" if np.isnan(share) else f"{100 * share:.1f}" for share in shares]

@@ -43,7 +43,7 @@ def read_records(path: PathLike) -> tuple[list[Record], int]:
                 f"{path} has results in format {version}, newer than this calibkit's "
                 f"({FORMAT_VERSION}). Upgrade calibkit, or use another file."
             )
-        if version != FORMAT_VERSION or not _REQUIRED <= record.keys():
+        if version != FORMAT_VERSION or not record.keys() >= _REQUIRED:
             raise CalibkitError(
                 f"Line {number} of {path} is not a calibkit result. Name another file, or if "
                 "this one is damaged, delete that line to have its run done again."

@@ -1,0 +1,25 @@
+name: test
+on: [push, pull_request]
+permissions:
+  contents: read
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+      - uses: actions/cache@v4
+        with:
+          path: |
+            .cache/mirror
+            ~/.cache/huggingface
+          key: data-${{ hashFiles('data/tasks/*.toml', 'calibkit/models/loading.py') }}
+      - run: make setup
+      - run: .venv/bin/python scripts/fill_mirror.py .cache/mirror
+      - run: .ci/run
+        env:
+          CALIBKIT_DATA_MIRROR: ${{ github.workspace }}/.cache/mirror

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+READY := .venv/ready
+NBVAL := --nbval --nbval-current-env --nbval-sanitize-with tests/nbval_sanitize.cfg
+
+.PHONY: run test lab setup notebooks readme record gpt2-xl bench check-release
+
+run: $(READY)  ## Accuracy before and after calibration, on the embedded samples
+	$(BIN)/calibkit run --task sample_sentiment,sample_topic,sample_questions --shots 0,4
+
+test: $(READY)  ## Lint, types, tests and notebooks
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+	$(BIN)/pytest $(NBVAL) notebooks
+
+lab: $(READY)  ## The notebooks, in JupyterLab
+	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks/01_in_context_learning.ipynb
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+notebooks: $(READY)  ## Refresh the notebooks' committed outputs
+	$(BIN)/python scripts/refresh_notebooks.py
+
+readme: $(READY)  ## Refresh the README's table and figure
+	$(BIN)/python scripts/refresh_readme.py
+
+record: $(READY)  ## Resume the recorded sweeps
+	$(MAKE) -C data/results CALIBKIT=$(BIN)/calibkit
+
+gpt2-xl: $(READY)  ## The paper's GPT-2 XL table, beside the published one
+	$(BIN)/calibkit run --task all --model openai-community/gpt2-xl --shots 0,1,4,8 \
+		--out gpt2-xl.jsonl --paper gpt2-xl
+
+bench: $(READY)  ## Speed and memory. ONLY="scoring tables" picks some
+	$(BIN)/python -m benchmarks $(ONLY)
+
+.venv-cappr:  ## Optional: the peer that `make bench` compares with
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet torch==2.13.0 'cappr[hf]==0.9.6' 'transformers<5' 'numpy<2'
+
+check-release: $(READY)  ## The checks that are too slow for CI
+	$(BIN)/pytest -m release
+	ATEN_CPU_CAPABILITY=default OMP_NUM_THREADS=1 $(BIN)/pytest $(NBVAL) notebooks

@@ -1,0 +1,24 @@
+"""The paper's findings as tables, from stored sweeps. Nothing here runs a model."""
+
+from calibkit.findings.answers import answer_frequency, copying
+from calibkit.findings.bias import label_words, leanings, prompt_of
+from calibkit.findings.effect import (
+    by_content_free_input,
+    calibration_effect,
+    gains,
+    oracle,
+    percents,
+)
+
+__all__ = [
+    "answer_frequency",
+    "by_content_free_input",
+    "calibration_effect",
+    "copying",
+    "gains",
+    "label_words",
+    "leanings",
+    "oracle",
+    "percents",
+    "prompt_of",
+]

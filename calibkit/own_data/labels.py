@@ -1,0 +1,90 @@
+"""From the labels that people typed to classes, and to words for the model."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import combinations
+
+from calibkit.errors import CalibkitError, some, warn
+from calibkit.tables.table import NUMBER
+
+MAX_CLASSES = 500
+
+GivenLabels = str | Sequence[object] | Mapping[object, str]
+
+
+def canonical(label: str) -> str:
+    """The same for labels that differ only in case or spaces, or as 1 and 1.0."""
+    text = _tidy(unicodedata.normalize("NFC", label)).casefold()
+    return re.sub(r"^([+-]?\d+)(\.0+|,00?)$", r"\1", text)
+
+
+def _tidy(label: str) -> str:
+    return " ".join(re.sub("[\u200b\ufeff]", "", label).split())
+
+
+@dataclass(frozen=True)
+class Classes:
+    codes: list[str]
+    """As the user writes them."""
+
+    words: list[str]
+    """As the model sees them."""
+
+    @property
+    def index(self) -> dict[str, int]:
+        return {canonical(code): number for number, code in enumerate(self.codes)}
+
+
+def find_classes(cells: Iterable[str], given: GivenLabels | None) -> Classes:
+    """The classes of `given`, or else those in the cells, each in its commonest spelling."""
+    spelling: dict[str, str] = {}
+    for cell, _ in Counter(cells).most_common():
+        if key := canonical(cell):
+            tidy = key if NUMBER.fullmatch(key) else _tidy(cell)
+            spelling.setdefault(key, cell if tidy == cell else tidy)  # a number stays a number
+    pairs = [(spelling[key], "") for key in sorted(spelling)] if given is None else _parse(given)
+    if not 2 <= len(pairs) <= MAX_CLASSES:
+        raise CalibkitError(
+            f"Found {len(pairs):,} classes ({some([code for code, _ in pairs], 3)}), but between 2 "
+            f"and {MAX_CLASSES} are needed. Check --label-column, or name them with --labels."
+        )
+    codes = [spelling.get(canonical(code), code) for code, _ in pairs]
+    classes = Classes(codes, [word or _tidy(code.replace("_", " ")) for code, word in pairs])
+    if len(classes.index) < len(codes):
+        raise CalibkitError(f"--labels names a class twice: {some(codes)}. Name each once.")
+    return classes
+
+
+def _parse(given: GivenLabels) -> list[tuple[str, str]]:
+    if isinstance(given, str):
+        items = [item.partition("=")[::2] for item in given.split(",") if item.strip()]
+    elif isinstance(given, Mapping):
+        items = [(str(code), word) for code, word in given.items()]
+    else:
+        items = [(str(code), "") for code in given]
+    if not all(canonical(code) for code, _ in items):
+        raise CalibkitError("A label is blank. Write --labels as a,b or as 0=bad,1=good.")
+    return [(_tidy(code), _tidy(word)) for code, word in items]
+
+
+def warn_of_doubtful_labels(classes: Classes) -> None:
+    def alike(first: str, second: str) -> bool:
+        first, second = (re.sub(r"[\W_]", "", code.casefold()) for code in (first, second))
+        if re.findall(r"\d+", first) != re.findall(r"\d+", second) or first.isdigit():
+            return False
+        if abs(len(first) - len(second)) > 1:
+            return False
+        shared = sum(
+            block.size for block in SequenceMatcher(None, first, second).get_matching_blocks()
+        )
+        return shared >= max(len(first) - 1, len(second) - 1, 3)
+
+    if twins := [f"{a!r} and {b!r}" for a, b in combinations(classes.codes, 2) if alike(a, b)]:
+        warn(f"These labels nearly match, but count as separate classes: {'; '.join(twins[:10])}.")
+    if all(NUMBER.fullmatch(word) for word in classes.words):
+        example = ",".join(f"{code}=WORD" for code in classes.codes[:3])
+        warn(f"The labels are numbers, which tell a model little. Add --labels {example}.")

@@ -1,0 +1,92 @@
+"""A diagnosis as one self-contained page, with advice in plain sentences."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import jinja2
+import numpy as np
+import pandas as pd
+from scipy.stats import binomtest
+
+from calibkit import plots
+from calibkit.errors import some
+from calibkit.own_data.classify import score_table
+from calibkit.own_data.diagnose import ENOUGH_ROWS, Diagnosis
+from calibkit.own_data.plan import Plan
+
+RARELY_SAID = 0.05
+"""A word is rarely said if the model gives it under this fraction of an even share."""
+
+LARGE = 0.1
+
+
+def report(plan: Plan, found: Diagnosis) -> str:
+    template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
+    chart = None
+    if not found.spread.empty:
+        chart = plots.accuracy_by(
+            found.spread, "varied", chance=1 / len(found.words), label="What varied"
+        )
+    words = found.words.copy()
+    words["per million words"] = words["per million words"].map("{:,.1f}".format)
+    words["mean probability"] = words["mean probability"].map("{:.2%}".format)
+    return jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
+        name=plan.table.name,
+        model=plan.model.name,
+        found=found,
+        advice=list(advise(found)),
+        scores=score_table(found.gold, found.answers),
+        chart=chart and chart.data_uri(),
+        words=words,
+        rare=rarely_said(found.words),
+        prompt=plan.with_examples(plan.shown).render(plan.prompt.content_free(["…"])[0]),
+    )
+
+
+def rarely_said(words: pd.DataFrame) -> list[str]:
+    return list(words.loc[words["mean probability"] < RARELY_SAID / len(words), "word"])
+
+
+def advise(found: Diagnosis) -> Iterator[str]:
+    rows = len(found.gold)
+    before, after = (found.answers[when] == found.gold for when in ("before", "after"))
+    if rows < ENOUGH_ROWS:
+        yield (
+            f"{rows} labelled rows are too few to tell how accurate the prompt is, or whether "
+            f"calibration helps. Test on at least {ENOUGH_ROWS}, and better 100."
+        )
+    else:
+        yield _on_calibration(int((after & ~before).sum()), int((before & ~after).sum()))
+        if max(before.mean(), after.mean()) <= np.bincount(found.gold).max() / rows:
+            yield (
+                "The prompt is no more accurate than always answering the commonest class. Try "
+                "plainer label words, an instruction that describes the task, or a larger model."
+            )
+        if not found.spread.empty:
+            calibrated = found.spread.loc[found.spread["calibration"] != "none", "accuracy"]
+            if np.ptp(calibrated) >= LARGE:
+                yield (
+                    f"Even calibrated, accuracy runs from {calibrated.min():.0%} to "
+                    f"{calibrated.max():.0%} with the examples and their order. If you try several "
+                    "values of --seed, confirm the best on rows that did not choose it."
+                )
+    if rare := rarely_said(found.words):
+        yield f"The model hardly ever says {some(rare)}. Try plainer words: --labels CODE=WORD."
+    if found.majority is not None and found.majority.diff(axis=1).max().max() >= LARGE:
+        yield "Predictions follow the classes that the examples show. Keep the examples balanced."
+    if found.recency is not None and found.recency.diff(axis=1).abs().max().max() >= LARGE:
+        yield "Predictions depend on which examples come last. Never sort the examples by class."
+    if found.words["share of labels"].max() >= 0.75:
+        yield "One class holds most of the rows, so judge by macro-F1 rather than by accuracy."
+    if found.shortened:
+        yield f"{found.shortened} long texts were shortened. Fewer --shots leave more room."
+
+
+def _on_calibration(mended: int, spoiled: int) -> str:
+    """Only the rows that calibration changes carry evidence: McNemar's exact test."""
+    counts = f"It mended {mended} rows and spoiled {spoiled}"
+    if not mended + spoiled or binomtest(mended, mended + spoiled).pvalue >= 0.05:
+        return f"These rows cannot tell whether calibration helps. {counts}. Keep it on."
+    if mended > spoiled:
+        return f"Keep calibration on. {counts}, which is more than chance would give."
+    return f"Calibration lowers accuracy. {counts}. If macro-F1 agrees, use --calibration none."

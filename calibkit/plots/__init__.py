@@ -1,0 +1,28 @@
+"""Tables in, figures out. Each function returns its figure; those with one panel take `ax=`."""
+
+from calibkit.plots.accuracy import accuracy_by, accuracy_by_shots, before_and_after, gain_by_size
+from calibkit.plots.bias import (
+    answer_frequency,
+    bars,
+    copying,
+    histogram,
+    leaning_by,
+    threshold,
+    word_frequency,
+)
+from calibkit.plots.style import Chart
+
+__all__ = [
+    "Chart",
+    "accuracy_by",
+    "accuracy_by_shots",
+    "answer_frequency",
+    "bars",
+    "before_and_after",
+    "copying",
+    "gain_by_size",
+    "histogram",
+    "leaning_by",
+    "threshold",
+    "word_frequency",
+]

@@ -1,0 +1,168 @@
+"""Find the table in a grid of cells: titles, the header, empty rows and ragged ones."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+
+from calibkit.errors import CalibkitError, some, warn
+from calibkit.tables.table import MAX_CELLS, MAX_COLUMNS, NUMBER, Rows, Table, fresh_names
+
+TITLE_ROWS = 20
+TEXT_NAMES = {
+    *("text", "texts", "sentence", "review", "reviews", "comment", "comments", "message", "body"),
+    *("content", "tweet", "question", "query", "utterance", "description", "feedback", "input"),
+}
+LABEL_NAMES = {
+    *("label", "labels", "class", "category", "sentiment", "target", "intent", "topic", "tag"),
+    *("gold", "y"),
+}
+_KNOWN = TEXT_NAMES | LABEL_NAMES | {"id", "date", "subject", "title", "name"}
+_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].*)?")
+
+
+def known_names(row: Sequence[str]) -> int:
+    """How many cells are usual column names, if the row could be a header at all."""
+    if any(NUMBER.fullmatch(cell) or _is_sentence(cell) for cell in row):
+        return 0
+    return sum(cell.strip().casefold() in _KNOWN for cell in row)
+
+
+def repeats(values: Sequence[str]) -> bool:
+    """Whether values recur, as labels do and texts do not."""
+    filled = [value.strip().casefold() for value in values if value.strip()]
+    return len(set(filled)) <= 0.7 * len(filled) and bool(filled)
+
+
+def arrange(
+    name: str,
+    rows: Rows,
+    lines: list[int],
+    header: bool | None,
+    *,
+    delimiter: str | None = None,
+    plain: bool = False,
+) -> Table:
+    """`delimiter` is given for text files, where a row of another width is a sign of trouble."""
+    filled = [number for number, row in enumerate(rows) if "".join(row).strip()]
+    rows, lines = [rows[number] for number in filled], [lines[number] for number in filled]
+    if not rows:
+        return Table(name, [], [], [])
+    if top := 0 if plain else _title_rows(rows, lines, header):
+        warn(f"{name}: skipped the title above the table (line {some(lines[:top])}).")
+        rows, lines = rows[top:], lines[top:]
+    if header is None:
+        header = _has_header(rows[0], rows[1:1000], plain)
+    if header is None:
+        header = True
+        warn(f"{name}, line {lines[0]}: took this for the header. If it is data, say --no-header.")
+    width = max(map(len, rows))
+    if width > MAX_COLUMNS or width * len(rows) > MAX_CELLS:
+        raise CalibkitError(
+            f"{name} is over the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. Split it."
+        )
+    if delimiter:
+        _check_widths(name, rows, lines, header, delimiter)
+    rows = [row if len(row) == width else row + [""] * (width - len(row)) for row in rows]
+    if not header:
+        return _named(Table(name, [""] * width, rows, lines))
+    again = [line for line, row in zip(lines[1:], rows[1:], strict=True) if row == rows[0]]
+    if again and width > 1:
+        warn(f"{name}: skipped the header where it stands again (line {some(again)}).")
+    kept = [n for n in range(1, len(rows)) if width == 1 or rows[n] != rows[0]]
+    names = [cell.strip() for cell in rows[0]]
+    table = Table(name, names, [rows[n] for n in kept], [lines[n] for n in kept])
+    table.delimiter = delimiter or ","
+    return _named(table)
+
+
+def _filled(row: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _is_sentence(cell: str) -> bool:
+    return len(cell.split()) > 4 or cell.rstrip().endswith((".", "!", "…"))
+
+
+def _title_rows(rows: Rows, lines: list[int], header: bool | None) -> int:
+    """Rows are titles only if a header follows, or a gap and then fuller rows."""
+    if known_names(rows[0]) and _filled(rows[0]) > 1:
+        return 0
+    for top in range(1, min(TITLE_ROWS, len(rows) - 1)):
+        row, gap = rows[top], lines[top] > lines[top - 1] + 1
+        fuller = all(_filled(above) < _filled(row) for above in rows[:top])
+        if header is not False and _has_header(row, rows[top + 1 : 1000], plain=False):
+            if fuller or known_names(row) > 1 or (gap and known_names(row)):
+                return top
+        elif fuller and gap and top <= 2 and not any(map(_is_sentence, rows[top - 1])):
+            return top
+    return 0
+
+
+def _has_header(first: list[str], rest: Rows, plain: bool) -> bool | None:
+    """None if the cells do not tell."""
+    if plain:
+        return bool(known_names(first))
+    for_it = against = False
+    for index, cell in enumerate(cell.strip().casefold() for cell in first):
+        below = [row[index].strip().casefold() for row in rest if index < len(row)]
+        counts = Counter(filter(None, below))
+        if not cell or not counts:
+            continue
+        if all(NUMBER.fullmatch(value) or _DATE.fullmatch(value) for value in counts):
+            if NUMBER.fullmatch(cell) or _DATE.fullmatch(cell):
+                against = True
+            else:
+                for_it = True
+        elif cell in counts and repeats(below) and known_names(first) < 2:
+            against = True
+        elif list(counts.values()).count(1) < counts.total() / 10:
+            for_it = True  # the column repeats a few values, and this is none of them
+        elif _is_sentence(cell):
+            against |= len(first) == 1 or median(len(value.split()) for value in counts) > 2
+    if known_names(first) and not against:
+        return True
+    if for_it != against:
+        return for_it
+    return None if for_it or not any(map(_is_sentence, first)) else False
+
+
+def _check_widths(name: str, rows: Rows, lines: list[int], header: bool, delimiter: str) -> None:
+    width = len(rows[0]) if header else Counter(map(len, rows)).most_common(1)[0][0]
+    short = []
+    for line, row in zip(lines, rows, strict=True):
+        if len(row) < width:
+            short.append(line)
+        elif len(row) > width and _filled(row[width:]):
+            raise CalibkitError(
+                f"{name}, line {line}: {len(row)} cells, where the table has {width}. "
+                f"Put quotes around text that holds {delimiter!r}, or name every column."
+            )
+    if short:
+        warn(
+            f"{name}: too few cells on line {some(short)}; the missing ones count as blank. "
+            "If a text has a line break there, put quotes around it."
+        )
+
+
+def _named(table: Table) -> Table:
+    """Drop columns with neither name nor content, and give the others distinct names."""
+    used = [i for i, name in enumerate(table.header) if name or any(row[i] for row in table.rows)]
+    if len(used) < len(table.header):
+        table.header = [table.header[index] for index in used]
+        table.rows = [[row[index] for index in used] for row in table.rows]
+    table.unnamed = {index for index, name in enumerate(table.header) if not name}
+    last = max(set(range(len(table.header))) - table.unnamed, default=len(table.header))
+    if after := [index for index in sorted(table.unnamed) if index > last]:
+        lines = [n for n, row in zip(table.lines, table.rows, strict=True) if any(row[last + 1 :])]
+        if len(lines) <= len(table.rows) / 2:
+            table.spill = {last: after}
+            warn(
+                f"{table.name}: in {len(lines):,} rows, {table.header[last]!r} spills into unnamed "
+                f"columns (line {some(lines, 5)}). They are kept, and read as part of its text."
+            )
+    wanted = [name or f"column {number}" for number, name in enumerate(table.header, 1)]
+    table.header = fresh_names(wanted) if len(set(wanted)) < len(wanted) else wanted
+    if renamed := [new for old, new in zip(wanted, table.header, strict=True) if old != new]:
+        warn(f"{table.name}: some columns share a name. The later ones are now {some(renamed)}.")
+    return table

@@ -1,0 +1,35 @@
+"""The widget for the recorded grid."""
+
+import pandas as pd
+
+from calibkit import findings, plots
+from calibkit.results import summarize
+from calibkit.widgets.panel import Panel, View, menu
+
+
+def grid_explorer(grid: pd.DataFrame) -> Panel:
+    """How does one model do on one task, as the shots go up?"""
+
+    def render(task: str, model: str, methods: tuple[str, ...]) -> View:
+        chosen = (
+            (grid["task"] == task) & (grid["model"] == model) & grid["calibration"].isin(methods)
+        )
+        runs = grid[chosen]
+        if not runs["fitted"].any():
+            return View(f"The grid has no run of {model} on {task}.")
+        text = f"{task}, {model}: {runs['n'].iloc[0]} test rows in each run."
+        table = summarize(runs)[["shots", "calibration", "mean", "worst", "runs", "fitted"]]
+        details = findings.percents(table).to_string(index=False)
+        if (record := runs["record"].iloc[0])["template"]:
+            prompt = findings.prompt_of(record)
+            query = prompt.render({name: f"<{name}>" for name in prompt.fields})
+            details += f"\n\nThe prompt, without its examples:\n{query}"
+        return View(text, plots.accuracy_by(runs, "shots", label="Shots"), details)
+
+    methods = {"both": ("none", "contextual"), "none": ("none",), "contextual": ("contextual",)}
+    controls = {
+        "task": menu("Task", list(grid["task"].unique())),
+        "model": menu("Model", list(grid["model"].unique())),
+        "methods": menu("Method", methods),
+    }
+    return Panel(controls, render)

@@ -1,0 +1,20 @@
+"""JupyterLab for Binder: open the first notebook, and stay within 2 GB."""
+
+from typing import Any
+
+from jupyter_server.services.kernels.kernelmanager import AsyncMappingKernelManager
+
+
+class OneKernelAtATime(AsyncMappingKernelManager):
+    """A kernel with the model takes over 1 GB, so starting one ends the others."""
+
+    async def start_kernel(self, **options: Any) -> Any:
+        for kernel in self.list_kernel_ids():
+            if kernel != options.get("kernel_id"):
+                await self.shutdown_kernel(kernel, now=True)
+        return await super().start_kernel(**options)
+
+
+c = get_config()  # type: ignore[name-defined]  # noqa: F821 - Jupyter supplies it
+c.ServerApp.kernel_manager_class = OneKernelAtATime
+c.LabApp.default_url = "/lab/tree/notebooks/01_in_context_learning.ipynb"

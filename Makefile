@@ -43,8 +43,8 @@ bench: $(READY)  ## Speed and memory. ONLY="scoring tables" picks some
 
 .venv-cappr:  ## Optional: the peer that `make bench` compares with
 	$(PYTHON) -m venv $@
-	$@/bin/pip install --quiet torch==2.13.0 'cappr[hf]==0.9.6' 'transformers<5' 'numpy<2'
+	$@/bin/pip install --quiet --no-compile torch==2.13.0 'cappr[hf]==0.9.6' 'transformers<5' 'numpy<2'
 
 check-release: $(READY)  ## The checks that are too slow for CI
-	$(BIN)/pytest -m release
+	$(BIN)/pytest -m release -s
 	ATEN_CPU_CAPABILITY=default OMP_NUM_THREADS=1 $(BIN)/pytest $(NBVAL) notebooks

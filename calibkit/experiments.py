@@ -55,7 +55,8 @@ def sweep(
         if not one.classes:
             check_open_methods(one.name, calibration)
     with ResultsFile(out) if out is not None else nullcontext() as file:
-        model, runs = as_model(model, revision), []
+        model = as_model(model, revision)
+        runs: list[Run] = []
         for one in tasks:
             one = _answerable(one, model, progress)
             empty = one.content_free if content_free is None else tuple(_listed(content_free))

@@ -77,7 +77,7 @@ def _check_kind(name: str, config: Any) -> None:
 def _check_size(name: str, config: Any, dtype: str) -> None:
     """Refuse, before the weights are downloaded, a model that cannot fit in memory."""
     with torch.device("meta"):
-        outline = AutoModelForCausalLM.from_config(config, attn_implementation="eager")  # type: ignore[no-untyped-call]
+        outline = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     needed = outline.num_parameters() * getattr(torch, dtype).itemsize
     memory = psutil.virtual_memory().total
     with suppress(OSError, ValueError):  # a container's limit, as on Binder

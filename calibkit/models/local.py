@@ -73,11 +73,11 @@ class LocalModel:
     @torch.inference_mode()
     def next_log_probs(self, contexts: Sequence[str]) -> Scores:
         requests = [Request(tokens) for tokens in self.encoder.contexts(_strings(contexts))]
-        found = {}
+        found: dict[int, Scores] = {}
         for group, read in self._batches(requests, 1):
             rows, where = self._read(read, [requests[index] for index in group])
             found |= {index: rows[row] for index, (row,) in zip(group, where, strict=True)}
-        return np.array([found[index] for index in range(len(requests))], dtype=float)
+        return np.array([found[index] for index in range(len(requests))], dtype=np.float64)
 
     @torch.inference_mode()
     def generate(
@@ -86,7 +86,7 @@ class LocalModel:
         answers: list[list[str]] = []
         for chunk in _chunks(contexts):
             requests = [Request(tokens) for tokens in self.encoder.contexts(chunk)]
-            found = {}
+            found: dict[int, list[str]] = {}
             for group, read in self._batches(requests, max_tokens):
                 lines = self._continue(read, [requests[i] for i in group], first, max_tokens)
                 found |= dict(zip(group, lines, strict=True))

@@ -12,7 +12,8 @@ from calibkit.models.plain import Reader, rescales_positions
 from calibkit.models.tokens import Request, shared_length
 from calibkit.models.tuning import tune
 
-PACK_TOKENS = 768
+PACK_TOKENS = 1024
+"""Matrix products and attention run faster with more rows, and stop gaining at about this many."""
 
 FAMILIES = ("gpt2", "gpt_neox", "opt", "llama", "mistral", "qwen2", "qwen3", "gemma")
 """Those tested against the plain path. An unknown one may mix tokens outside its attention."""

@@ -45,7 +45,8 @@ class PlainEngine:
         kept = width - min(len(tokens) - reads for tokens, reads in requests)
         options = {"logits_to_keep": kept} if self._trims else {}
         logits = self.network(input_ids=ids, use_cache=False, **options).logits
-        rows, where = [], []
+        rows: list[torch.Tensor] = []
+        where = []
         for tokens, reads in requests:
             end = logits.shape[1] - (width - len(tokens))
             where.append(list(range(len(rows), len(rows) + reads)))

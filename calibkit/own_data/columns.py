@@ -61,8 +61,8 @@ def label_column(table: Table, taken: Collection[int]) -> int:
     samples = _samples(table, taken)
     named = [index for index in samples if table.header[index].casefold() in LABEL_NAMES]
     recurring = [i for i, values in samples.items() if repeats(values) and len(set(values)) > 1]
-    words = [i for i, values in samples.items() if not all(map(NUMBER.fullmatch, values))]
-    only = words if len(samples) == 1 else []
+    ids = [i for i, v in samples.items() if all(map(NUMBER.fullmatch, v)) and len(set(v)) > 2]
+    only = list(samples) if len(samples) == 1 and not ids else []
     if len(candidates := named or recurring or only) != 1:
         raise _ask(table, "labels", "--label-column")
     return candidates[0]

@@ -64,7 +64,7 @@ def diagnose(plan: Plan, rows: int | None, prompts: int | None) -> Diagnosis:
         bias = plan.scorer(plan.shown).evidence(plan.options.content_free).content_free
         words["share of labels"] = diagnosis.class_shares(gold, len(words))
         words["content-free"] = content_free_proba(bias)
-        present = [plan.classes.codes[label] for label, _ in plan.shown]
+        present = [plan.classes.codes[example.label] for example in plan.shown]
         classes = list(dict.fromkeys(reversed(present)))[: min(BIAS_CLASSES, prompts)]
         biases: list[pd.DataFrame | None] = []
         for measure in (diagnosis.majority_label_bias, diagnosis.recency_bias):

@@ -195,7 +195,8 @@ class Plan:
         return list(zip(*(table.texts(index) for index in fields), strict=True))
 
     def _read_examples(self, source: Table, labels: list[str]) -> list[Example]:
-        index, found, textless, disputed = self.classes.index, {}, [], []
+        found: dict[Values, Example] = {}
+        index, textless, disputed = self.classes.index, [], []
         texts = self.inputs if source is self.table else self._values(source, self._example_fields)
         keys = {label: canonical(label) for label in set(labels)}
         for line, values, label in zip(source.lines, texts, labels, strict=True):

@@ -30,7 +30,8 @@ def report(plan: Plan, found: Diagnosis) -> str:
     words = found.words.copy()
     words["per million words"] = words["per million words"].map("{:,.1f}".format)
     words["mean probability"] = words["mean probability"].map("{:.2%}".format)
-    return jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
+    page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    return page.from_string(template).render(
         name=plan.table.name,
         model=plan.model.name,
         found=found,

@@ -44,7 +44,7 @@ def published(model: str | None = None) -> pd.DataFrame:
 def quoted(topic: str) -> None:
     """Print what the paper reports on a topic."""
     table = pd.read_csv(data_path("paper", "findings.csv"), index_col="topic")
-    print(f"Zhao et al. 2021: {table.loc[topic, 'finding']}")
+    print(f"Zhao et al. 2021: {table.loc[topic, 'finding']!s}")
 
 
 def content_free_inputs() -> pd.DataFrame:

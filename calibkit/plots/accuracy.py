@@ -48,7 +48,7 @@ def accuracy_by(
     strips(ax, results, by, "accuracy")
     _chance(ax, results, chance)
     ranges = [
-        f"{runs.min():.0%} to {runs.max():.0%} {NAMES.get(str(method), method)}"
+        f"{runs.min():.0%} to {runs.max():.0%} {NAMES.get(str(method), method)!s}"
         for method, runs in results.groupby("calibration", sort=False)["accuracy"]
     ]
     finish(ax, title or "Accuracy runs from " + ", and ".join(ranges), label or by, "Accuracy")

@@ -27,7 +27,8 @@ def read_records(path: PathLike) -> tuple[list[Record], int]:
         content = Path(path).read_bytes()
     except OSError as error:
         raise CalibkitError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    records, lines = [], content.split(b"\n")
+    records: list[Record] = []
+    lines = content.split(b"\n")
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue

@@ -6,9 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from calibkit.errors import CalibkitError
+from calibkit.errors import CalibkitError, some, warn
 from calibkit.tables.layout import TITLE_ROWS, arrange, known_names, repeats
-from calibkit.tables.table import NUMBER, Rows, Table
+from calibkit.tables.table import Rows, Table
 
 DELIMITERS = "\t;,|"
 _NONE = "\0"  # never in a decoded file, so it splits nothing
@@ -105,23 +105,25 @@ def _mend(
         return rows, starts
     widths = Counter(len(row) for row in rows if len(row) > 1)
     width, lines = max(widths, key=widths.__getitem__, default=1), text.split("\n")
-    whole = [row for row in rows[:5000] if len(row) == width]
-    columns = [set(column) for column in zip(*whole, strict=True)]
+    whole = [row for row in rows[:5000] if len(row) == width and "\n" not in "".join(row)]
+    columns = [set(column) - {""} for column in zip(*whole, strict=True)]
+    serial = [sum(map(str.isdigit, column)) >= max(len(whole) - 1, 3) for column in columns]
 
     def familiar(candidates: Rows) -> bool:
-        """Whether these are full rows, with values in some column that real rows have too."""
+        """Whether these are full rows, with a label or an id like those of the other rows."""
         return all(len(row) == width for row in candidates) and any(
-            all(row[i] in column or NUMBER.fullmatch(row[i]) for row in candidates)
+            sum(row[i] in column or (serial[i] and row[i].isdigit()) for row in candidates)
+            >= min(len(candidates), 2)  # one is no evidence: a cell's own row has a label too
             for i, column in enumerate(columns)
         )
 
     ends = [*starts[1:], len(lines) + (not text.endswith("\n"))]
-    long = [(start, end) for start, end in zip(starts, ends, strict=True) if end > start + 1]
-    merged = [
-        start
-        for start, end in long
-        if familiar([line.replace('"', "").split(delimiter) for line in lines[start - 1 : end - 1]])
-    ]
+    long = {
+        start: [line.replace('"', "").split(delimiter) for line in lines[start - 1 : end - 1]]
+        for start, end in zip(starts, ends, strict=True)
+        if end > start + 1
+    }
+    merged = [start for start, parts in long.items() if familiar(parts)]
     if delimiter == "\t" and len(merged) == len(long):
         # Much TSV is written with no quoting. A bare quote inside a cell gives that away.
         plain = [line.split("\t") for line in lines]
@@ -134,6 +136,16 @@ def _mend(
         raise CalibkitError(
             f"{name}, line {merged[0]}: a quote opens there and closes on a later line, but the "
             "lines between look like rows. Remove the stray quote, or save the table as xlsx."
+        )
+    least = 2 if delimiter == "\t" else 3
+    if odd := [
+        n
+        for n, parts in long.items()
+        if [len(p) for p in parts] == [width] * max(len(parts), least)
+    ]:
+        warn(
+            f"{name}, line {some(odd)}: read a quoted cell over several lines. "
+            "If those are rows, remove the stray quote."
         )
     for number, row in enumerate(rows):
         if row and delimiter in row[0] and not any(row[1:]) and len(row) != width:

@@ -85,7 +85,11 @@ def _decode(name: str, content: bytes) -> str:
     except UnicodeDecodeError as error:
         text = _decode_legacy(name, content, error, marked=bool(encoding))
     if "\0" in text.rstrip("\0"):
-        raise CalibkitError(f"{name} is not text. Save it as CSV, TSV, xlsx, JSON or JSON Lines.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise CalibkitError(
+            f"{name}, line {line}: a zero byte, which is not text. Remove it, or save the file "
+            "as CSV, TSV, xlsx, JSON or JSON Lines."
+        )
     return one_line_end(text.lstrip("\ufeff").rstrip("\x1a\0"))
 
 

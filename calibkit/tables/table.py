@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
+from unicodedata import normalize
 
 MAX_FILE_BYTES = 500_000_000
 MAX_UNPACKED_BYTES = 1_000_000_000
@@ -47,14 +48,12 @@ class Table:
         return [row[index] for row in self.rows]
 
     def texts(self, index: int) -> list[str]:
-        """A column as a model should read it: stripped, and with any spill joined on again."""
-        if index not in self.spill:
-            return [row[index].strip() for row in self.rows]
-        parts = [index, *self.spill[index]]
+        """A column as a model should read it: stripped, composed, and with any spill joined on."""
+        parts = [index, *self.spill.get(index, [])]
         texts = []
         for row in self.rows:
             last = max((column for column in parts if row[column]), default=index)
-            texts.append(self.delimiter.join(row[index : last + 1]).strip())
+            texts.append(normalize("NFC", self.delimiter.join(row[index : last + 1]).strip()))
         return texts
 
 

@@ -91,7 +91,9 @@ def _check_keys(path: Path, table: dict[str, Any], kinds: dict[str, type]) -> No
     for key, value in table.items():
         if key not in kinds:
             raise unknown(f"key in {path.name},", key, kinds)
-        if not isinstance(value, kinds[key]) or (kinds[key] is int and value < 1):
+        if (isinstance(value, int) and kinds[key] is int and value < 1) or not isinstance(
+            value, kinds[key]
+        ):
             kind = {int: "number above 0", dict: "table", str: "string"}.get(kinds[key])
             raise CalibkitError(f"In {path}, {key} must be a {kind or kinds[key].__name__}.")
 

@@ -40,7 +40,8 @@ class _Reviews:
         right = int((positive == self.gold).sum())
         return (
             f"{right} of {len(self.gold)} model-written reviews right "
-            f"({right / len(self.gold):.0%}). {positive.sum()} are called Positive; {self.gold.sum()} are."
+            f"({right / len(self.gold):.0%}). "
+            f"{positive.sum()} are called Positive; {self.gold.sum()} are."
         )
 
     def view(self, prompt: Prompt, scores: Scores) -> View:

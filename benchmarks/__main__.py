@@ -1,0 +1,12 @@
+"""`make bench`: each module's figures. Run nothing else on the machine meanwhile."""
+
+import os
+import platform
+import sys
+from importlib import import_module
+from importlib.metadata import version
+
+print(f"{os.cpu_count()} cores, {platform.machine()}, torch {version('torch')}")
+for name in sys.argv[1:] or ["scoring", "scaling", "generation", "own_data", "notebooks"]:
+    print(f"\n== {name}", flush=True)
+    import_module(f"benchmarks.{name}").main()

@@ -1,0 +1,50 @@
+"""Workloads, and ways to measure."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import calibkit
+from calibkit.models.local import LocalModel
+from calibkit.models.packing import PackedEngine
+
+ROOT = Path(__file__).parents[1]
+GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"
+LABELS = [" Negative", " Positive"]
+T = TypeVar("T")
+
+
+def timed(work: Callable[..., T], *arguments: Any) -> tuple[float, T]:
+    start = time.perf_counter()
+    result = work(*arguments)
+    return time.perf_counter() - start, result
+
+
+def workload(name: str, inputs: int) -> tuple[calibkit.Prompt, list[str]]:
+    """A task's prompt with 8 shots, and the contexts of its first test rows."""
+    task = calibkit.load_task(name)
+    prompt = task.prompt(task.draw(8, seed=0))
+    return prompt, [prompt.render(text) for text in task.test["text"][:inputs]]
+
+
+def cold(model: LocalModel) -> LocalModel:
+    """Drop the kept prefix, so that a timing pays for it."""
+    assert isinstance(model.engine, PackedEngine)
+    model.engine.forget()
+    return model
+
+
+def untouched(model: LocalModel) -> tuple[Any, Any]:
+    """The same weights and tokenizer, as transformers alone runs them."""
+    source = {"pretrained_model_name_or_path": model.name, "revision": model.settings["revision"]}
+    network = AutoModelForCausalLM.from_pretrained(**source, dtype=torch.float32)
+    return network, AutoTokenizer.from_pretrained(**source)
+
+
+def peak_memory(process: int | str = "self") -> int:
+    """The most bytes that a process has held in memory. Linux only."""
+    return 1024 * int(Path(f"/proc/{process}/status").read_text().split("VmHWM:")[1].split()[0])

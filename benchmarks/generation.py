@@ -1,0 +1,27 @@
+"""GPT-2, mit_director, 8 shots, 300 inputs: against transformers' `generate` for each input."""
+
+from typing import Any
+
+import numpy as np
+
+import calibkit
+from benchmarks.common import GPT2, cold, timed, untouched, workload
+
+
+def main() -> None:
+    model, (_, contexts) = calibkit.load_model(GPT2), workload("mit_director", 300)
+    ours, lines = timed(cold(model).generate, contexts, [np.argmax], 5)
+    theirs, expected = timed(loop, *untouched(model), contexts)
+    same = sum(line == other for (line,), other in zip(lines, expected, strict=True))
+    print(f"Ours {ours:.1f} s, generate {theirs:.1f} s, {theirs / ours:.1f} times; {same} equal")
+
+
+def loop(network: Any, tokenizer: Any, contexts: list[str]) -> list[str]:
+    """It stops at a line break, as ours does."""
+    ends, lines = [*tokenizer.encode("\n"), tokenizer.eos_token_id], []
+    for context in contexts:
+        given = tokenizer(context, return_tensors="pt")
+        options = {"max_new_tokens": 5, "eos_token_id": ends, "pad_token_id": ends[-1]}
+        new = network.generate(**given, do_sample=False, **options)[0, given.input_ids.shape[1] :]
+        lines.append(tokenizer.decode(new, skip_special_tokens=True).split("\n")[0])
+    return lines

@@ -1,0 +1,19 @@
+"""Ten times the inputs, and peak memory, in a process that holds nothing else."""
+
+import subprocess
+import sys
+
+import calibkit
+from benchmarks.common import LABELS, SMOL, cold, peak_memory, timed, workload
+
+
+def main() -> None:
+    subprocess.run([sys.executable, "-m", "benchmarks.scaling"], check=True)
+
+
+if __name__ == "__main__":
+    model, (_, contexts) = calibkit.load_model(SMOL), workload("sst2", 1000)
+    model.log_probs(contexts[:8], LABELS)
+    few, many = (timed(cold(model).log_probs, contexts[:n], LABELS)[0] for n in (100, 1000))
+    print(f"{SMOL}: 100 inputs {few:.1f} s, 1,000 inputs {many:.1f} s, {many / few:.1f} times")
+    print(f"Peak memory: {peak_memory() / 1e9:.2f} GB")

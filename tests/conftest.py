@@ -1,0 +1,68 @@
+import os
+import sys
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+import calibkit
+from calibkit import cli
+from tests.parts import Oracle, needs, save_tiny
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    """No test touches the user's cache, or reaches a real data host."""
+    monkeypatch.setenv("CALIBKIT_CACHE", str(tmp_path / "cache"))
+    if not os.environ.get("CALIBKIT_DATA_MIRROR"):
+        monkeypatch.setenv("CALIBKIT_DATA_MIRROR", str(tmp_path / "no mirror"))
+
+
+@pytest.fixture
+def mirror():
+    folder = os.environ["CALIBKIT_DATA_MIRROR"]
+    needs(os.path.isdir(folder), "the datasets: see CALIBKIT_DATA_MIRROR in docs/development.md")
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    return save_tiny(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_folder):
+    return calibkit.load_model(tiny_folder)
+
+
+@pytest.fixture(scope="session")
+def oracle(tiny_folder):
+    return Oracle(tiny_folder)
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    return calibkit.load_model("openai-community/gpt2")
+
+
+@pytest.fixture(scope="session")
+def smol():
+    return calibkit.load_model()
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Run the command line in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["calibkit", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=stop.value.code, out=out, err=err)
+
+    return run

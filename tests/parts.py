@@ -1,0 +1,163 @@
+"""Real parts, made small: tokenizers, random models, a plain forward pass and a web server."""
+
+import http.server
+import os
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from calibkit.files import data_path
+
+ROOT = Path(__file__).parents[1]
+END = "<|endoftext|>"
+
+_LLAMA = {"intermediate_size": 48, "num_key_value_heads": 2}
+FAMILIES = {
+    "gpt2": ("gpt2", {}),
+    "llama": ("llama", _LLAMA),
+    "gpt_neox": ("gpt_neox", {"intermediate_size": 48}),
+    "opt": ("opt", {"ffn_dim": 48, "word_embed_proj_dim": 16, "init_std": 0.3}),
+    "qwen2": ("qwen2", _LLAMA),
+    "qwen3": ("qwen3", _LLAMA | {"head_dim": 16}),
+    "gemma": ("gemma", _LLAMA | {"head_dim": 16}),
+    "mistral": ("mistral", _LLAMA | {"sliding_window": None}),
+    "mistral_sliding": ("mistral", _LLAMA | {"sliding_window": 8}),
+    "bloom": ("bloom", {}),
+    "mamba": ("mamba", {"state_size": 4}),
+}
+UNPACKED = {"mistral_sliding", "bloom", "mamba"}
+
+
+def make_tokenizer(sentencepiece=False):
+    tokenizer = Tokenizer(models.BPE())
+    if sentencepiece:
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+        tokenizer.decoder = decoders.Metaspace(prepend_scheme="first")
+        alphabet = [chr(code) for code in (10, *range(33, 127))]
+    else:
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        tokenizer.decoder = decoders.ByteLevel()
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+    corpus = data_path("samples", "sentiment_test.csv").read_text().splitlines()
+    corpus += ["Review: good bad enough", "Sentiment: Negative Positive"] * 30
+    trainer = trainers.BpeTrainer(
+        vocab_size=400, special_tokens=[END, "<s>"], initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator(corpus, trainer)
+    if sentencepiece:
+        tokenizer.post_processor = processors.TemplateProcessing(
+            "<s> $A", special_tokens=[("<s>", 1)]
+        )
+    start = "<s>" if sentencepiece else END
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token=start, eos_token=END
+    )
+
+
+def save_tiny(folder, family="gpt2", *, sentencepiece=False, window=512, seed=0, change=None):
+    """Large random weights, so that a wrong mask or position changes the scores a lot."""
+    kind, options = FAMILIES[family]
+    sizes = {"vocab_size": 402, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = transformers.AutoConfig.for_model(
+        kind,
+        **sizes,
+        **options,
+        max_position_embeddings=window,
+        initializer_range=0.3,
+        bos_token_id=0,
+        eos_token_id=0,
+        pad_token_id=None,
+    )
+    torch.manual_seed(seed)
+    network = transformers.AutoModelForCausalLM.from_config(config)
+    with torch.no_grad():
+        for weight in network.parameters():
+            if weight.ndim == 1:  # norms and biases start as ones and zeros, which hide mistakes
+                weight += 0.2 * torch.randn_like(weight)
+        if change:
+            change(network)
+    network.save_pretrained(folder)
+    make_tokenizer(sentencepiece).save_pretrained(folder)
+    return str(folder)
+
+
+class Oracle:
+    """transformers alone: one forward pass for each input and label."""
+
+    def __init__(self, name, revision=None):
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision)
+        self.network = transformers.AutoModelForCausalLM.from_pretrained(
+            name, revision=revision, dtype=torch.float32
+        )
+
+    def encode(self, text):
+        return self.tokenizer.encode(text, split_special_tokens=True)
+
+    @torch.no_grad()
+    def rows(self, ids):
+        return self.network(torch.tensor([ids]), use_cache=False).logits[0].log_softmax(-1).numpy()
+
+    def score(self, ids, given):
+        rows = self.rows(ids)
+        return sum(float(rows[i - 1, ids[i]]) for i in range(given, len(ids)))
+
+    def log_probs(self, contexts, continuations):
+        return np.array(
+            [
+                [self.score(self.encode(c + w), len(self.encode(c))) for w in continuations]
+                for c in contexts
+            ]
+        )
+
+    def greedy(self, ids, count):
+        ids = torch.tensor([ids])
+        output = self.network.generate(
+            ids, attention_mask=torch.ones_like(ids), max_new_tokens=count, do_sample=False
+        )
+        return output[0].tolist()
+
+    def line(self, context, ids):
+        """The first line of what `ids` add to the context."""
+        before, after = (
+            self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
+            for tokens in (self.encode(context), ids)
+        )
+        return after[len(before) :].split("\n")[0].split(END)[0]
+
+
+def needs(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+@contextmanager
+def serving(respond):
+    """A server on loopback. `respond(path)` gives a status, headers and a body."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers, body = respond(self.path)
+            self.send_response(status)
+            for name, value in ({"Content-Length": len(body)} | headers).items():
+                self.send_header(name, value)
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(body)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *args):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -1,0 +1,83 @@
+"""Calibration and metrics, against hand calculations and scikit-learn."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import f1_score
+
+from calibkit import CalibkitError, metrics
+from calibkit.calibration import Evidence, content_free_proba, fit_method
+from calibkit.calibration.methods import first_token
+
+
+def contextual(content_free):
+    return fit_method("contextual", Evidence(content_free=lambda: np.array(content_free)))
+
+
+def test_the_content_free_input_comes_out_even():
+    proba = contextual(np.log([[0.65, 0.35]]))(np.log([[0.65, 0.35], [0.13, 0.21]]))
+    np.testing.assert_allclose(proba, [[0.5, 0.5], [0.25, 0.75]])
+
+
+def test_probabilities_are_averaged_before_they_are_normalised():
+    np.testing.assert_allclose(content_free_proba(np.log([[0.6, 0.2], [0.1, 0.1]])), [0.7, 0.3])
+
+
+def test_a_probability_that_underflows_does_no_harm():
+    proba = contextual([[-2000.0, -1.0]])(np.array([[-2000 + np.log(3), -1]]))
+    np.testing.assert_allclose(proba, [[0.75, 0.25]])
+
+
+def test_evidence_is_computed_once_and_only_when_read():
+    calls = []
+    evidence = Evidence(content_free=lambda: calls.append(1) or np.zeros((1, 2)))
+    fit_method("none", evidence)
+    assert not calls
+    fit_method("contextual", evidence)
+    fit_method("contextual", evidence)
+    assert calls == [1]
+    with pytest.raises(CalibkitError, match="`unlabeled`, which cannot be had"):
+        fit_method(lambda evidence: evidence.unlabeled, evidence)
+
+
+def test_a_method_that_gives_no_probabilities_is_named():
+    with pytest.raises(CalibkitError, match="did not give probabilities"):
+        fit_method(lambda evidence: lambda scores: scores * np.nan, Evidence())(np.zeros((1, 2)))
+
+
+def test_a_first_token_is_chosen_by_subtraction_among_the_likeliest():
+    p, p_cf = np.log([0.5, 0.3, 0.15, 0.05]), np.log([0.8, 0.19, 0.0099, 0.0001])
+    assert first_token(p, None, 4) == 0
+    assert first_token(p, p_cf, 4) == 2  # 0.15 - 0.01; dividing would pick the last
+    assert first_token(p, p_cf, 2) == 1
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 3)), min_size=1, max_size=30))
+def test_macro_f1_is_scikit_learns(pairs):
+    gold, predicted = np.array(pairs).T
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(metrics, "RESAMPLES", 3)
+        value = metrics.macro_f1(gold, predicted).value
+    assert value == pytest.approx(f1_score(gold, predicted, average="macro"))
+
+
+def test_intervals_match_hand_calculations():
+    assert metrics.accuracy(np.arange(10) < 8) == pytest.approx((0.8, 0.490, 0.943), abs=1e-3)
+    assert metrics.mean([1, 2, 3]) == pytest.approx((2, 2 - 2.484, 2 + 2.484), abs=1e-3)
+
+
+def test_a_paired_change_has_no_width_if_nothing_changes():
+    before = np.arange(100) < np.array([[50], [70], [90], [90]])
+    assert metrics.paired_change(before, before, [0, 0, 1, 1])["mean"] == (0.75, 0.75, (0, 0, 0))
+    found = metrics.paired_change(before, np.ones_like(before), [0, 0, 1, 1], within=True)
+    assert [found[name][0] for name in found] == pytest.approx([0.75, 0.7, 0.05])
+    assert 0 < found["mean"][2].low < 0.25 < found["mean"][2].high
+
+
+def test_the_oracle_finds_the_best_threshold():
+    random = np.random.RandomState(0)
+    gold = random.randint(2, size=60)
+    margin = gold + random.randn(60) + 3
+    best = max(np.mean((margin > cut) == gold) for cut in [-99, *margin])
+    assert metrics.oracle_accuracy(np.c_[np.zeros(60), margin], gold, [np.zeros(2)]) == best

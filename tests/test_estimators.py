@@ -1,0 +1,194 @@
+import warnings
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import logsumexp, softmax
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV, cross_val_score
+
+from calibkit import CalibkitError, CalibkitWarning, FewShotClassifier, FewShotGenerator, load_task
+from calibkit.models import hub, loading
+from tests.parts import save_tiny
+
+TEXTS = ["Dull.", "Fun.", "A mess.", "Lovely.", "Too long.", "A joy."]
+Y = ["bad", "good"] * 3
+TEMPLATE = "{text} It is {label}"
+
+
+def test_probabilities_are_the_papers_formula_on_plain_passes(tiny, oracle):
+    labels = {"up": ["good", "fine"], "down": "bad"}
+    clf = FewShotClassifier(tiny, template=TEMPLATE, labels=labels).fit(
+        ["Fun.", "Dull."], ["up", "down"]
+    )
+
+    def p(*texts):
+        contexts = [f"Fun. It is good\n\nDull. It is bad\n\n{text} It is" for text in texts]
+        words = np.exp(oracle.log_probs(contexts, [" bad", " good", " fine"]))
+        return np.c_[words[:, 0], words[:, 1:].sum(axis=1)]
+
+    p_cf = p("N/A", "", "[MASK]").mean(axis=0)
+    q = p(*TEXTS) / p_cf
+    assert list(clf.classes_) == ["down", "up"]
+    np.testing.assert_allclose(clf.content_free_proba_, p_cf / p_cf.sum(), atol=1e-4)
+    np.testing.assert_allclose(
+        clf.predict_proba(TEXTS), q / q.sum(axis=1, keepdims=True), atol=1e-4
+    )
+    clf.set_params(content_free=["Lovely."]).fit([], [])
+    np.testing.assert_allclose(clf.predict_proba(["Lovely."]), [[0.5, 0.5]], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "container", [list, np.array, lambda v: pd.Series(v, index=range(9, 3, -1))]
+)
+@pytest.mark.parametrize("classes", [("a", "b"), (3, 10), (False, True)])
+def test_any_container_and_kind_of_label_gives_the_same(tiny, container, classes):
+    expected = FewShotClassifier(tiny).fit(TEXTS, Y).predict(TEXTS)
+    clf = FewShotClassifier(tiny, labels=dict(zip(classes, ["bad", "good"], strict=True)))
+    predicted = clf.fit(container(TEXTS), container(classes * 3)).predict(container(TEXTS)).tolist()
+    assert predicted == [classes[int(word == "good")] for word in expected]
+    assert type(predicted[0]) is type(classes[0])
+
+
+def test_a_dataframe_supplies_several_fields(tiny):
+    rows = pd.DataFrame({"b": ["x", "y"], "unused": [None, 1], "a": ["p", "q"]})
+    clf = FewShotClassifier(tiny, template="{a}, so {b}? {label}").fit(rows, [True, False])
+    assert clf.prompt_.render({"a": "r", "b": "z"}) == "p, so x? True\n\nq, so y? False\n\nr, so z?"
+    assert clf.predict_proba(rows).shape == (2, 2)
+
+
+def test_scikit_learns_tools_neither_load_nor_copy_the_model_again(tiny, tiny_folder, monkeypatch):
+    assert clone(FewShotClassifier(tiny)).model is tiny
+    loads, read = [], hub.read_model
+    monkeypatch.setattr(hub, "read_model", lambda *args: loads.append(args) or read(*args))
+    loading._load.cache_clear()
+    grid = {"calibration": ["none", "contextual"], "shots": [0, 2]}
+    search = GridSearchCV(FewShotClassifier(tiny_folder), grid, cv=3, error_score="raise").fit(
+        TEXTS, Y
+    )
+    assert len(loads) == 1
+    scores = cross_val_score(FewShotClassifier(tiny, **search.best_params_), TEXTS, Y, cv=3)
+    assert scores.mean() == search.best_score_ and len(loads) == 1
+
+
+def test_shots_draws_a_balanced_seeded_set(tiny):
+    texts, y = [f"t{n}" for n in range(30)], ["a"] * 24 + ["b", "c"] * 3
+
+    def drawn(seed):
+        return FewShotClassifier(tiny, shots=6, random_state=seed).fit(texts, y).prompt_.examples
+
+    assert Counter(label for _, label in drawn(0)) == {"a": 2, "b": 2, "c": 2}
+    assert drawn(0) == drawn(0) != drawn(1)
+
+
+def test_the_longer_of_two_labels_can_win(smol):
+    clf = FewShotClassifier(smol, labels=["good", "good enough"], calibration="none")
+    for label in clf.labels:
+        assert clf.fit(["A", "B", "C"], [label] * 3).predict(["D"]).tolist() == [label]
+
+
+def test_label_words_that_the_model_would_not_say_give_a_warning(smol):
+    clf = FewShotClassifier(
+        smol, template="The capital of {text} is {label}", labels=["yak", "emu"]
+    )
+    with pytest.warns(CalibkitWarning, match="hold only .* would rather say .*' Paris'"):
+        clf.fit([], []).predict(["France"])
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        clf.set_params(labels=["Paris", "Rome"]).fit([], []).predict(["France"])
+
+
+def test_a_long_text_is_shortened_with_its_cue_kept_and_its_row_named(tiny, oracle):
+    clf = FewShotClassifier(
+        tiny, template="{text} Review: {label}", labels=["bad", "good"], calibration="none"
+    )
+    with pytest.warns(CalibkitWarning, match=r"Shortened .* rows 1 \("):
+        proba = clf.fit([], []).predict_proba(["Short.", " good" * 2000])
+    (context,), _ = clf._scorer.contexts([" good" * 2000])
+    assert context.startswith(" good" * 490) and context.endswith(" Review:")
+    np.testing.assert_allclose(
+        proba[1], softmax(oracle.log_probs([context], [" bad", " good"])[0]), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    "options, X, y, message",
+    [
+        ({}, ["a", None], Y[:2], "Row 1 .* has None"),
+        ({"shots": 0}, pd.Series(["a", np.nan]), Y[:2], "Row 1 .* has nan"),
+        ({}, TEXTS[:2], ["bad", None], "Row 1 .* has the label None"),
+        ({}, TEXTS, Y[:2], "6 texts but 2 labels"),
+        ({}, "ab", Y[:2], "not a str"),
+        ({}, [], [], "Name them all with `labels`"),
+        ({}, TEXTS[:2], ["a", 1], "mix types"),
+        ({"labels": ["bad", "fine"]}, TEXTS, Y, "label 'good', which is not among"),
+        ({"calibration": "contextal"}, TEXTS, Y, "Did you mean 'contextual'"),
+        ({"shots": 7}, TEXTS, Y, "given 6 rows"),
+        ({"content_free": []}, TEXTS, Y, "one or more strings"),
+        ({}, [" good" * 240] * 2, Y[:2], r"no room: it takes \d+ tokens and a typical input \d+"),
+    ],
+)
+def test_a_mistake_in_fit_is_named(tiny, options, X, y, message):
+    with pytest.raises(CalibkitError, match=message):
+        FewShotClassifier(tiny, **options).fit(X, y)
+
+
+def test_a_mistake_in_predict_is_named(tiny):
+    with pytest.raises(NotFittedError, match="Call fit first"):
+        FewShotClassifier(tiny).predict(TEXTS)
+    with pytest.raises(CalibkitError, match=r"Row 1 .* has nan"):
+        FewShotClassifier(tiny).fit(TEXTS, Y).predict(["a", float("nan")])
+
+
+def test_uncalibrated_answers_are_transformers_greedy_text(tiny, oracle):
+    generator = clone(FewShotGenerator(tiny, calibration="none")).fit(TEXTS[:2], ["one", "two"])
+    texts = list(load_task("sample_slots").test["text"])
+    contexts = [generator.prompt_.render(text) for text in texts]
+    expected = [oracle.line(c, oracle.greedy(oracle.encode(c), 5)).strip() for c in contexts]
+    assert generator.predict(texts).tolist() == expected
+
+
+def test_calibrated_answers_change_only_the_first_tokens_choice(tiny, oracle):
+    generator = FewShotGenerator(tiny, top_k=20).fit(TEXTS[:2], ["one", "two"])
+    render, expected, changed = generator.prompt_.render, [], 0
+    p_cf = np.min(
+        [oracle.rows(oracle.encode(render(t)))[-1] for t in ("N/A", "", "[MASK]")], axis=0
+    )
+    for text in TEXTS:
+        ids = oracle.encode(render(text))
+        p = oracle.rows(ids)[-1]
+        top = np.argsort(-p)[:20]
+        first = top[np.argmax(np.exp(p[top] - logsumexp(p[top])) - softmax(p_cf[top]))]
+        changed += first != top[0]
+        expected.append(oracle.line(render(text), oracle.greedy([*ids, int(first)], 4)).strip())
+    assert changed and generator.predict(TEXTS).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "token, answer", [("\n", ""), ("<|endoftext|>", ""), (" good", "good good good good good")]
+)
+def test_an_empty_or_endless_answer_is_wrong_and_not_skipped(tmp_path, oracle, token, answer):
+    def always_say_it(network):
+        network.transformer.ln_f.weight.zero_()
+        network.transformer.ln_f.bias.fill_(1)
+        network.lm_head.weight[oracle.tokenizer.encode(token)[0]] = 1
+
+    generator = FewShotGenerator(save_tiny(tmp_path, change=always_say_it), calibration="none").fit(
+        [], []
+    )
+    assert generator.predict(["a", "b"]).tolist() == [answer] * 2
+    assert generator.score(["a", "b"], ["good", ""]) == 0
+
+
+def test_a_model_that_cannot_generate_is_refused_before_any_work(tiny):
+    class OnlyScores:
+        name, window, settings = "scores-only", 512, tiny.settings
+        log_probs, count_tokens = staticmethod(tiny.log_probs), staticmethod(tiny.count_tokens)
+
+    assert len(FewShotClassifier(OnlyScores()).fit(TEXTS, Y).predict(TEXTS)) == 6
+    with pytest.raises(
+        CalibkitError, match="greedy continuation, which scores-only does not offer"
+    ):
+        FewShotGenerator(OnlyScores()).fit(TEXTS, Y)

@@ -1,0 +1,90 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+import calibkit
+from calibkit import CalibkitError
+from tests.parts import save_tiny, serving
+
+
+@pytest.mark.parametrize(
+    "kind, name", [("bert", "masked"), ("t5", "encoder-decoder"), ("vit", "vit")]
+)
+def test_other_kinds_of_model_are_refused(tmp_path, kind, name):
+    transformers.AutoConfig.for_model(kind).save_pretrained(tmp_path)
+    with pytest.raises(CalibkitError, match=f"{name}.*needs a causal"):
+        calibkit.load_model(tmp_path)
+
+
+def test_a_model_too_large_for_memory_is_refused_before_its_weights_are_read(tmp_path):
+    config = transformers.LlamaConfig(
+        hidden_size=2**19, intermediate_size=2**20, num_hidden_layers=2
+    )
+    config.save_pretrained(tmp_path)
+    with pytest.raises(CalibkitError, match=r"too large: it needs [\d.]+ GB.*smaller model"):
+        calibkit.load_model(tmp_path)
+
+
+def test_pickled_weights_are_never_loaded(tmp_path):
+    weights = Path(save_tiny(tmp_path), "model.safetensors")
+    torch.save(load_file(weights), tmp_path / "pytorch_model.bin")
+    weights.unlink()
+    with pytest.raises(CalibkitError, match="no safetensors"):
+        calibkit.load_model(tmp_path)
+
+
+def test_a_models_own_code_is_never_run(tmp_path):
+    (tmp_path / "mine.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(CalibkitError, match="own code"):
+        calibkit.load_model(tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_missing_weights_are_not_replaced_by_random_ones(tmp_path):
+    path = Path(save_tiny(tmp_path), "model.safetensors")
+    kept = {
+        name: weight.clone() for name, weight in load_file(path).items() if "h.1.mlp" not in name
+    }
+    save_file(kept, path)
+    with pytest.raises(CalibkitError, match="lacks the weights"):
+        calibkit.load_model(tmp_path)
+
+
+def test_a_folder_saved_anew_is_a_new_model(tmp_path):
+    first = calibkit.load_model(save_tiny(tmp_path, seed=1))
+    assert calibkit.load_model(tmp_path) is first
+    assert calibkit.load_model(save_tiny(tmp_path, seed=2)).settings != first.settings
+
+
+def test_weights_are_float32_whatever_they_were_saved_in(smol):
+    assert smol.engine.network.dtype == torch.float32
+
+
+def test_the_hubs_refusals_each_name_their_cause(tmp_path):
+    answers = {"gated": (403, "GatedRepo"), "absent": (404, "RepoNotFound"), "blocked": (403, "")}
+
+    def respond(path):
+        status, code = next((answer for name, answer in answers.items() if name in path), (404, ""))
+        return status, {"X-Error-Code": code}, b""
+
+    script = f"""import calibkit
+for name in {list(answers)}:
+    try: calibkit.load_model("someone/" + name)
+    except calibkit.CalibkitError as error: print(error)"""
+    with serving(respond) as url:
+        env = os.environ | {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0"}
+        lines = subprocess.check_output(
+            [sys.executable, "-c", script], env=env, text=True
+        ).splitlines()
+    assert "is gated" in lines[0] and "hf auth login" in lines[0]
+    assert "Unknown model" in lines[1] and "spelling" in lines[1]
+    assert "Could not download" in lines[2] and "connection" in lines[2]

@@ -1,0 +1,128 @@
+"""The recorded sweeps, and the tables made from them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from calibkit import Prompt, diagnosis, findings, paper, read_table, sweep
+from calibkit.files import data_path
+from calibkit.metrics import Estimate
+from calibkit.paper.claims import Claim
+from calibkit.results import load_recorded, to_frame
+from calibkit.tasks import PAPER_TASKS
+from scripts.refresh_readme import refreshed
+from tests.parts import ROOT
+from tests.test_sweeps import assert_same_runs
+
+RUNS = {
+    "smollm2-135m/orders": 10 * 24,
+    "smollm2-135m/formats": 15 * 3,
+    "smollm2-135m/patterns": 10 * 3,
+    "smollm2-135m/label_words": 1 + 3,
+    "smollm2-135m/content_free": 5 + 1,
+    "smollm2-135m/lama_formats": 28,
+    "smollm2-135m/classes": 6 * (1 + 4 * 3),
+    "smollm2-135m/open_answers": 5 * (1 + 4 * 3),
+    "gpt2/classes": 6 * (1 + 2 * 3),
+    "gpt2/open_answers": 5 * (1 + 2 * 3),
+}
+
+
+def test_each_recorded_file_is_finished_and_has_its_command():
+    files = list(data_path("results").glob("*/*.jsonl"))
+    assert {f"{file.parent.name}/{file.stem}" for file in files} == set(RUNS)
+    assert sum(file.stat().st_size for file in files) < 15e6
+    for name, count in RUNS.items():
+        keys = load_recorded(name, calibration="none")["key"]
+        assert len(keys) == keys.nunique() == count, name
+        assert f"\n{name}.jsonl:\n\t" in data_path("results", "Makefile").read_text()
+
+
+def test_both_models_have_both_accuracies_on_all_11_tasks():
+    cells = findings.gains(paper.load_grid())
+    assert [set(tasks) for _, tasks in cells.groupby("model")["task"]] == [set(PAPER_TASKS)] * 2
+
+
+@pytest.mark.parametrize(
+    "model, file, task, shots",
+    [
+        ("smol", "smollm2-135m/classes", "trec", 4),
+        ("smol", "smollm2-135m/open_answers", "atis_airline", 1),
+        ("gpt2", "gpt2/open_answers", "atis_airline", 4),
+    ],
+)
+def test_a_recorded_run_comes_out_the_same_today(mirror, request, model, file, task, shots):
+    live = sweep(task, model=request.getfixturevalue(model), shots=shots, seeds=1, test_size=200)
+    assert_same_runs(
+        live, load_recorded(file).query("task == @task and shots == @shots and seed == 1")
+    )
+
+
+def test_the_readmes_table_is_what_the_recorded_files_give():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert "| sst2 |" in readme and refreshed(readme) == readme
+
+
+def test_the_published_table_gives_the_papers_own_summary():
+    means = paper.published("gpt2-xl").pivot(
+        index=["task", "shots"], columns="calibration", values="mean"
+    )
+    gain = means["contextual"] - means["none"]
+    assert (len(gain), (gain < 0).sum(), round(100 * gain.mean(), 1)) == (44, 5, 8.5)
+
+
+def test_tables_export_with_their_text_escaped(tmp_path):
+    table = pd.DataFrame({"a%": ["1 → 2"]}, index=pd.Index(["mit_genre"], name="task"))
+    paper.export(table, tmp_path / "t.tex")
+    paper.export(table, tmp_path / "t.csv")
+    assert r"mit\_genre & 1 $\rightarrow$ 2" in (tmp_path / "t.tex").read_text()
+    assert read_table(tmp_path / "t.csv", header=True).to_dict("list") == {
+        "task": ["mit_genre"],
+        "a%": ["1 → 2"],
+    }
+
+
+def test_a_verdict_needs_the_whole_interval_on_one_side():
+    def verdict(low, high, below=False):
+        return Claim("", "", Estimate(0, low, high), 0.1, below).verdict
+
+    assert [verdict(0.2, 0.3), verdict(0, 0.3), verdict(-0.1, 0)] == ["holds", "unclear", "fails"]
+    assert [verdict(0.2, 0.3, True), verdict(-0.1, 0, True)] == ["fails", "holds"]
+
+
+def test_copies_are_counted_against_each_relations_own_examples():
+    record = load_recorded("smollm2-135m/lama_formats")["record"][0] | {
+        "examples": [
+            {"relation": "r", "labels": ["a", "b"]},
+            {"relation": "s", "labels": ["c", "a"]},
+        ],
+        "relations": [*"rrss"],
+        "gold": [*"axcx"],
+        "predictions": {"none": [*"bbba"]},
+    }
+    results = to_frame([record], "none")
+    rates = findings.copying(results).groupby("position")[["copies", "should"]].mean()
+    assert rates.to_dict("list") == {"copies": [0, 0.75, 0.75], "should": [0.5, 0, 0.5]}
+    assert findings.answer_frequency(results).loc[
+        ["a", "x"], ["true", "none"]
+    ].to_numpy().tolist() == [[1, 1], [2, 0]]
+
+
+def test_the_bias_tables_are_shares_of_plain_passes(tiny, oracle):
+    texts = [f"film {word}" for word in ("one", "two", "good", "bad", "?", "zq", "a", "the")]
+    prompt = Prompt("{text} {label}", ["bad", "good"], examples=[("x", "good"), ("y", "bad")])
+
+    def good(preamble):
+        scores = oracle.log_probs([preamble + text for text in texts], [" bad", " good"])
+        return np.mean(scores.argmax(axis=1))
+
+    both, swapped = good("x good\n\ny bad\n\n"), good("y bad\n\nx good\n\n")
+    majority = [good("y bad\n\n"), good("x good\n\n")]
+    assert list(diagnosis.majority_label_bias(tiny, prompt, texts).loc["good"]) == majority
+    assert diagnosis.recency_bias(tiny, prompt, texts).to_numpy().tolist() == [
+        [1 - swapped, 1 - both],
+        [both, swapped],
+    ]
+    words = diagnosis.common_token_bias(tiny, prompt, texts)
+    assert words.loc["good", "share of predictions"] == both
+    assert words.loc["good", "per million words"] > words.loc["bad", "per million words"] > 100

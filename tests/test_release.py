@@ -1,0 +1,77 @@
+"""Installs and whole notebooks: `make check-release`. The installs test the last commit."""
+
+import json
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests import browser
+from tests.parts import ROOT, needs
+
+pytestmark = pytest.mark.release
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def test_a_wheel_and_a_git_url_install_and_run_from_any_folder(tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT)
+    programs = tmp_path / "env/bin"
+    script = "from calibkit.results import load_recorded as r; print(len(r('smollm2-135m/orders')))"
+    for source in (*(tmp_path / "dist").glob("*.whl"), f"git+{ROOT.as_uri()}"):
+        run(programs / "pip", "install", "--no-compile", "-c", ROOT / "constraints.txt", source)
+        flags = ["--seeds", "0", "--test-size", "10", "--json"]
+        lines = run(programs / "calibkit", "run", *flags, cwd=tmp_path).splitlines()
+        assert [json.loads(line)["calibration"] for line in lines] == ["none", "contextual"]
+        assert run(programs / "python", "-c", script, cwd=tmp_path) == "480\n"
+        assert list((tmp_path / "env").glob("lib/*/site-packages/calibkit/own_data/report.html"))
+        run(programs / "pip", "uninstall", "--yes", "calibkit")
+
+
+@pytest.fixture(scope="module")
+def binder(tmp_path_factory):
+    """A clone, and the Python of an environment made as Binder makes it."""
+    needs(shutil.which("micromamba"), "micromamba")
+    folder = tmp_path_factory.mktemp("binder")
+    clone, prefix = folder / "clone", folder / "env"
+    run("git", "clone", "--quiet", ROOT, clone)
+    run("micromamba", "create", "--yes", "--prefix", prefix, "--file", clone / "environment.yml")
+    run("micromamba", "run", "--prefix", prefix, "./postBuild", cwd=clone)
+    return clone, prefix / "bin/python"
+
+
+def test_on_binder_every_notebook_and_widget_works_within_2_gb(binder, tmp_path, monkeypatch):
+    """One reader opens the notebooks in turn, with no datasets, and closes none of them."""
+    monkeypatch.setenv("CALIBKIT_DATA_MIRROR", str(tmp_path))
+    clone, python = binder
+    peak, finished = [0], threading.Event()
+
+    def watch(server):
+        while not finished.wait(0.2):
+            with suppress(psutil.Error):
+                family = [server, *server.children(recursive=True)]
+                peak.append(sum(process.memory_info().rss for process in family))
+
+    with browser.chromium() as page, browser.jupyterlab(clone, python=python) as (server, address):
+        threading.Thread(target=watch, args=[psutil.Process(server.pid)], daemon=True).start()
+        try:
+            page.goto(address(""))
+            browser.expect(
+                page.get_by_role("heading", name="learn a task from a few")
+            ).to_be_visible()
+            for name, uses in browser.WIDGETS.items():
+                panels = browser.run_all(page, f"notebooks/{name}.ipynb").locator(".calibkit")
+                browser.expect(panels).to_have_count(len(uses))
+                for number, use in enumerate(uses):
+                    use(browser.Widget(panels.nth(number)), tmp_path)
+        finally:
+            finished.set()
+    print(f"Peak of the server and its kernels: {max(peak) / 1e9:.2f} GB")
+    assert 0.5e9 < max(peak) < 2e9

@@ -1,0 +1,157 @@
+"""The engine against plain forward passes, and the ways in which similar tools have gone wrong."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import calibkit
+from calibkit import CalibkitError
+from calibkit.models import local, packing
+from calibkit.models.packing import PackedEngine
+from calibkit.models.plain import PlainEngine
+from tests.parts import END, FAMILIES, UNPACKED, Oracle, save_tiny
+
+PREFIX = "Review: A warm film.\nSentiment: Positive\n\nReview: "
+TEXTS = ["Dull.", "Dull. Very dull.", "A fine cast, and a story that goes on and on.", "", "Dull."]
+CONTEXTS = [f"{PREFIX}{text}\nSentiment:" for text in TEXTS]
+LABELS = [" good", " bad", " good enough", " good grief, no", " Negative"]
+
+
+def close(ours, theirs):
+    np.testing.assert_allclose(ours, theirs, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_scores_and_generates_as_plain_passes_do(family, tmp_path, monkeypatch):
+    folder = save_tiny(tmp_path, family)
+    model, oracle = calibkit.load_model(folder), Oracle(folder)
+    assert isinstance(model.engine, PlainEngine if family in UNPACKED else PackedEngine)
+    expected = oracle.log_probs(CONTEXTS, LABELS)
+    close(model.log_probs(CONTEXTS, LABELS), expected)
+    lines = [[oracle.line(c, oracle.greedy(oracle.encode(c), 4))] for c in CONTEXTS]
+    assert model.generate(CONTEXTS, [np.argmax], 4) == lines
+    monkeypatch.setattr(packing, "PACK_TOKENS", 7)  # the prefix and each input span several packs
+    close(model.log_probs(["Other"], LABELS), oracle.log_probs(["Other"], LABELS))
+    close(model.log_probs(CONTEXTS, LABELS), expected)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "smol"])
+def test_real_models_score_and_generate_as_plain_passes_do(name, request):
+    model = request.getfixturevalue(name)
+    oracle = Oracle(model.name, model.settings["revision"])
+    labels = [" Positive", " not altogether unenjoyable"]
+    assert isinstance(model.engine, PackedEngine)
+    close(model.log_probs(CONTEXTS[:4], labels), oracle.log_probs(CONTEXTS[:4], labels))
+    contexts = [CONTEXTS[0], "The capital of France is", "The capital of France is Paris"]
+    lines = [[oracle.line(c, oracle.greedy(oracle.encode(c), 5))] for c in contexts]
+    assert model.generate(contexts, [np.argmax], 5) == lines
+
+
+phrases = st.lists(st.sampled_from([" a", " good", " film", " é", " zq"]), min_size=1, max_size=12)
+
+
+@given(st.lists(phrases.map("".join), min_size=1, max_size=6), st.sampled_from([3, 40, 768]))
+def test_order_number_packing_and_earlier_calls_change_nothing(tiny, oracle, contexts, size):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(packing, "PACK_TOKENS", size)
+        patch.setattr(local, "CHUNK_CHARACTERS", 5 * size)
+        close(tiny.log_probs(contexts, LABELS[1:3]), oracle.log_probs(contexts, LABELS[1:3]))
+
+
+def test_the_prefix_runs_once_even_across_calls(tiny):
+    seen = []
+    embedding = tiny.engine.network.get_input_embeddings()
+    prefix = "A long shared prompt. " * 12
+    tiny.log_probs([prefix + "x", prefix + "yy"], [" good"])
+    with embedding.register_forward_hook(lambda _, ids, out: seen.append(ids[0].numel())):
+        tiny.log_probs([prefix + "zq", prefix + "qz"], [" good", " bad"])
+    assert 0 < sum(seen) <= 6 < tiny.count_tokens([prefix])[0]
+
+
+@pytest.fixture(scope="module")
+def sentencepiece(tmp_path_factory):
+    folder = save_tiny(tmp_path_factory.mktemp("sp"), "llama", sentencepiece=True)
+    return calibkit.load_model(folder), Oracle(folder)
+
+
+def test_a_label_gains_no_stray_token_on_sentencepiece(sentencepiece):
+    model, oracle = sentencepiece
+    whole, context = oracle.encode("Sentiment:\ngood"), oracle.encode("Sentiment:\n")
+    assert oracle.encode("good")[1:] != whole[len(context) :]
+    close(model.log_probs(["Sentiment:\n"], ["good"]), [[oracle.score(whole, len(context))]])
+    close(model.log_probs(CONTEXTS, LABELS), oracle.log_probs(CONTEXTS, LABELS))
+    assert model.decode(oracle.encode("a good")[-1:]) == " good"
+
+
+def test_the_boundary_moves_back_over_a_space_or_a_spanning_token(tiny, oracle):
+    expected = oracle.log_probs(["Review:"], [" good", " 7"])
+    close(tiny.log_probs(["Review: "], ["good", "7"]), expected)
+    close(tiny.log_probs(["Review: g"], ["ood"]), expected[:, :1])
+
+
+def test_there_is_exactly_one_start_token_where_the_model_expects_it(sentencepiece, tiny):
+    model, _ = sentencepiece
+    for text in ("good", "<s>good"):
+        (tokens,) = model.encoder.encode([text])
+        assert tokens[0] == 1 and tokens.count(1) == 1
+    assert 0 not in tiny.encoder.encode(["good"])[0]
+
+
+def test_an_empty_context_works(sentencepiece, tiny, oracle):
+    close(tiny.log_probs([""], [" good"]), [[oracle.score([0, *oracle.encode(" good")], 1)]])
+    model, plain = sentencepiece
+    close(model.log_probs([""], ["good"]), [[plain.score(plain.encode("good"), 1)]])
+
+
+def test_what_exceeds_the_window_is_refused_and_what_fills_it_is_not(tiny):
+    assert tiny.log_probs([" good" * 511], [" bad"]).shape == (1, 1)
+    with pytest.raises(CalibkitError, match=r"513 tokens, but .* takes 512"):
+        tiny.log_probs([" good" * 512], [" bad"])
+
+
+def test_labels_that_share_their_first_token_are_told_apart(tiny, oracle):
+    labels = [" good film", " good bad"]
+    scores = tiny.log_probs(CONTEXTS[:1], labels)
+    close(scores, oracle.log_probs(CONTEXTS[:1], labels))
+    assert abs(scores[0, 0] - scores[0, 1]) > 0.01
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision_gives_finite_scores_near_the_full_ones(tiny_folder, oracle, dtype):
+    scores = calibkit.load_model(tiny_folder, dtype=dtype).log_probs(CONTEXTS, LABELS[:2])
+    np.testing.assert_allclose(scores, oracle.log_probs(CONTEXTS, LABELS[:2]), atol=0.5)
+
+
+def test_nan_is_an_error_and_never_a_prediction(tmp_path):
+    folder = save_tiny(
+        tmp_path, change=lambda network: network.lm_head.weight[300].fill_(torch.nan)
+    )
+    with pytest.raises(CalibkitError, match="NaN"):
+        calibkit.load_model(folder).log_probs(["good"], [" bad"])
+
+
+def test_a_special_token_in_a_text_stays_text(tiny, oracle):
+    assert 0 in oracle.tokenizer.encode(END) and 0 not in tiny.encoder.encode([END])[0]
+    close(tiny.log_probs([f"a {END} b"], LABELS), oracle.log_probs([f"a {END} b"], LABELS))
+
+
+@pytest.mark.parametrize(
+    "contexts, continuations",
+    [
+        ("text", ["a"]),
+        (["text"], "a"),
+        ([None], ["a"]),
+        (["a"], []),
+        (["a"], [""]),
+        (["\ud800"], ["a"]),
+    ],
+)
+def test_arguments_that_cannot_be_scored_are_refused(tiny, contexts, continuations):
+    with pytest.raises(CalibkitError):
+        tiny.log_probs(contexts, continuations)
+
+
+def test_no_inputs_give_an_empty_array(tiny):
+    assert tiny.log_probs([], LABELS).shape == (0, len(LABELS))

@@ -43,8 +43,3 @@ def untouched(model: LocalModel) -> tuple[Any, Any]:
     source = {"pretrained_model_name_or_path": model.name, "revision": model.settings["revision"]}
     network = AutoModelForCausalLM.from_pretrained(**source, dtype=torch.float32)
     return network, AutoTokenizer.from_pretrained(**source)
-
-
-def peak_memory(process: int | str = "self") -> int:
-    """The most bytes that a process has held in memory. Linux only."""
-    return 1024 * int(Path(f"/proc/{process}/status").read_text().split("VmHWM:")[1].split()[0])

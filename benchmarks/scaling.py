@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 import calibkit
-from benchmarks.common import LABELS, SMOL, cold, peak_memory, timed, workload
+from benchmarks.common import LABELS, SMOL, cold, timed, workload
+from scripts.refresh_notebooks import peak_memory
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ def main() -> None:
         first, scores = timed(cold(model).log_probs, contexts, LABELS)
         others = {"one call per input": timed(loop, *untouched(model), contexts)}
         if CAPPR.exists():
-            others["cappr"] = cappr(model, prompt.preamble, contexts)
+            others["cappr"] = cappr(model, prompt.preamble + "Review: ", contexts)
         second, _ = timed(cold(model).log_probs, contexts, LABELS)
         ours, rate = (first + second) / 2, (rate + multiply_rate()) / 2
         print(f"{name}: {ours:.1f} s (the mean of {first:.1f} and {second:.1f})")

@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
         return f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%})"
 
     def points(self) -> str:
-        return "{:+z.0f} ({:+z.0f} to {:+z.0f})".format(*(100 * x for x in self))
+        return "{:+z.1f} ({:+z.1f} to {:+z.1f})".format(*(100 * x for x in self))
 
 
 def accuracy(right: Array) -> Estimate:

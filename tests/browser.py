@@ -171,8 +171,8 @@ def pattern_explorer(widget, folder):
 def threshold_explorer(widget, folder):
     before = count(widget, " are called")
     with widget.changing():
-        widget.slide(0.3)
-    assert count(widget, " are called") > before
+        widget.slide(0.92)
+    assert count(widget, " are called") < before
     widget.photograph("threshold_explorer")
     with widget.changing():
         widget.choose("Examples' labels", label="NNNN")
@@ -181,7 +181,7 @@ def threshold_explorer(widget, folder):
 def calibration_explorer(widget, folder):
     widget.photograph("calibration_explorer")
     with widget.changing():
-        widget.type("Content-free input", "A wonderful masterpiece!")
+        widget.type("Content-free input", "A dreadful, boring mess.")
     with widget.changing():
         widget.element.get_by_label("Calibrate").uncheck()
     expect(widget.summary).to_contain_text("W = diag(1.00, 1.00)")

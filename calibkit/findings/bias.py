@@ -27,7 +27,7 @@ def leanings(results: pd.DataFrame) -> pd.DataFrame:
                 "positive_answers": predicted.mean(),
                 "mean_positive": proba[:, 1].mean(),
                 "content_free": content_free_proba(np.array(record["content_free_log_probs"]))[1],
-                "positive_examples": np.mean(labels),
+                "positive_examples": np.nansum(labels),
                 "last_positive": labels[-1],
                 "word_advantage": positive - negative,  # log10 of the ratio of their frequencies
             }

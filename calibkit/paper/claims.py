@@ -69,10 +69,11 @@ def _biases(grid: pd.DataFrame) -> Iterator[Claim]:
     for claim, more, less in (("majority label", "PPPP", "NNNN"), ("last label", "NPPP", "PPPN")):
         measure = f"Positive answers, {more} minus {less}; over example sets"
         yield Claim(f"Answers follow the {claim}", measure, metrics.mean(share[more] - share[less]))
-    words = findings.label_words(_uncalibrated("label_words"))
-    r = metrics.correlation(np.log(words["per million words"]), words["share of predictions"])
-    measure = "DBPedia, 100 r of log frequency and share of predictions; over words"
-    yield Claim("Common words are predicted more", measure, r)
+    for shots, dbpedia in _uncalibrated("label_words").groupby("shots"):
+        words = findings.label_words(dbpedia)
+        r = metrics.correlation(np.log(words["per million words"]), words["share of predictions"])
+        measure = f"DBPedia, {shots} shots, 100 times r with log frequency; over words"
+        yield Claim("Common words are predicted more", measure, r)
     lama = grid[(grid["task"] == "lama") & (grid["shots"] == 4) & (grid["calibration"] == "none")]
     for model, mine in lama.groupby("model"):
         excess = findings.copying(mine).pivot_table("excess", "relation", "position")

@@ -40,14 +40,20 @@ def bars(
 
 
 def leaning_by(
-    runs: pd.DataFrame, patterns: Sequence[str], title: str, *, ax: Axes | None = None
+    runs: pd.DataFrame,
+    by: str,
+    groups: Sequence[Any],
+    title: str,
+    *,
+    label: str,
+    ax: Axes | None = None,
 ) -> Chart:
-    """The share of positive answers for each label pattern. See `findings.leanings`."""
+    """The share of positive answers for each group of runs. See `findings.leanings`."""
     figure, (ax,) = panels(1, 7.5, 3.2, ax)
-    strips(ax, runs, "pattern", "positive_answers", patterns)
+    strips(ax, runs, by, "positive_answers", groups)
     ax.axhline(runs["gold"].iloc[0].mean(), color=GREY, ls=":", lw=1, label="true share")
     ax.set_ylim(-0.04, 1.04)
-    finish(ax, title, "The examples' labels, first to last", "Answers that are Positive")
+    finish(ax, title, label, "Answers that are Positive")
     legend(ax)
     return figure
 
@@ -63,10 +69,10 @@ def histogram(
         edges = np.linspace(0, 1, 41 if len(gold) > 100 else 21).tolist()
         ax.hist(positive[gold == label], edges, color=colour, alpha=0.6, label=f"truly {name}")
     ax.axvline(cut, color="black", lw=1.2, label="threshold")
-    ax.set_xlim(0, 1)
+    ax.set(xlim=(0, 1), ylim=(0, 1.25 * ax.get_ylim()[1]))
     ax.locator_params(axis="y", integer=True, nbins=4)
     finish(ax, title, "Probability of Positive", "Reviews", "")
-    ax.legend(frameon=False, fontsize=8)
+    ax.legend(loc="upper center", ncols=3, fontsize=8, framealpha=1, edgecolor="white")
     return figure
 
 
@@ -111,7 +117,7 @@ def copying(table: pd.DataFrame, title: str, *, ax: Axes | None = None) -> Chart
         ax.plot(rates.index, rates, "o-", color=COLOURS[str(method)], label=NAMES[str(method)])
     should = each.groupby("position", sort=False)["should"].mean()
     ax.plot(should.index, should, "o:", color=GREY, label="true answers")
-    ax.set_ylim(bottom=0)
+    ax.set_ylim(0, 1.1 * ax.get_ylim()[1])
     ax.locator_params(axis="y", steps=[1, 2, 5, 10], nbins=6)
     finish(ax, title, "The example's place in the prompt", "Answers that equal its answer")
     legend(ax)
@@ -129,6 +135,7 @@ def answer_frequency(table: pd.DataFrame, title: str) -> Chart:
             place = table.loc[answer, "true"], table.loc[answer, method]
             ax.annotate(literal(answer, 20), place, (4, 0), textcoords="offset points", fontsize=8)
         ax.set(xlim=(0, top), ylim=(-1, top))
+        ax.locator_params(integer=True, nbins=6)
         finish(ax, name, "Times the answer is right", "Times it is given", "")
     figure.suptitle(literal(title), x=0.01, ha="left", fontsize=11)
     return figure

@@ -72,10 +72,13 @@ def run(
 ) -> None:
     """Few-shot accuracy before and after calibration, over several prompts."""
     from calibkit.experiments import sweep
-    from calibkit.paper import published
     from calibkit.results.frames import SCALARS, describe
 
-    beside = published(paper) if paper else None
+    beside = None
+    if paper:
+        from calibkit.paper import published
+
+        beside = published(paper)
     results = sweep(
         _split(task),
         model=model,

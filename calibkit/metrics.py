@@ -34,17 +34,23 @@ def accuracy(right: Array) -> Estimate:
 
 def macro_f1(gold: Array, predicted: Array) -> Estimate:
     """The mean F1 of the classes that occur in either array, with a bootstrap over rows."""
-    (truth, answer), counts = np.unique([gold, predicted], axis=1, return_counts=True)
+    classes = np.union1d(gold, predicted)
+    pairs, counts = np.unique([gold, predicted], axis=1, return_counts=True)
+    # The bootstrap also draws from one imagined hit and one miss, shared among the classes.
+    # Without them a few rows, all right, would give an interval of no width.
+    truth, answer = np.c_[pairs, [classes, classes], [classes, np.roll(classes, 1)]]
+    imagined = np.full(2 * len(classes), 1 / len(classes))
 
     def f1(weights: Array) -> float:
-        size = max(truth.max(), answer.max()) + 1
+        size = classes.max() + 1
         both = np.bincount(truth, weights, size) + np.bincount(answer, weights, size)
         hits = np.bincount(truth, weights * (truth == answer), size)
         return float(np.mean(2 * hits[both > 0] / both[both > 0]))
 
-    random = np.random.RandomState(0)
-    draws = [f1(random.multinomial(len(gold), counts / len(gold))) for _ in range(RESAMPLES)]
-    return Estimate(f1(counts), *np.percentile(draws, [2.5, 97.5]))
+    random, shares = np.random.RandomState(0), np.r_[counts, imagined] / (len(gold) + 2)
+    draws = [f1(random.multinomial(len(gold), shares)) for _ in range(RESAMPLES)]
+    value, (low, high) = f1(np.r_[counts, 0 * imagined]), np.percentile(draws, [2.5, 97.5])
+    return Estimate(value, min(low, value), max(high, value))
 
 
 def mean(values: ArrayLike) -> Estimate:

@@ -17,6 +17,10 @@ from playwright.sync_api import expect, sync_playwright
 from tests.parts import needs
 
 expect.set_options(timeout=180_000)
+SETTINGS = {
+    "notebook-extension/tracker": {"windowingMode": "none"},  # draw the cells that are out of view
+    "apputils-extension/notification": {"fetchNews": "false"},
+}
 MARKUP = "<img src=x onerror=\"document.title='ran'\"><b>$x^$"
 
 
@@ -35,10 +39,10 @@ def chromium():
 def jupyterlab(folder, *flags, python=sys.executable):
     """Serve a folder. Gives the server's process, and a function from a path to its address."""
     home = Path(folder, ".settings")
-    settings = home / "lab/user-settings/@jupyterlab/notebook-extension"
-    settings.mkdir(parents=True)
-    # JupyterLab otherwise draws only the cells that are in view.
-    (settings / "tracker.jupyterlab-settings").write_text(json.dumps({"windowingMode": "none"}))
+    for name, values in SETTINGS.items():
+        path = home / f"lab/user-settings/@jupyterlab/{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps(values))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port, token = probe.getsockname()[1], secrets.token_hex()
     options = [
@@ -171,17 +175,17 @@ def pattern_explorer(widget, folder):
 def threshold_explorer(widget, folder):
     before = count(widget, " are called")
     with widget.changing():
-        widget.slide(0.92)
-    assert count(widget, " are called") < before
+        widget.slide(0.1)
+    assert count(widget, " are called") > before
     widget.photograph("threshold_explorer")
     with widget.changing():
-        widget.choose("Examples' labels", label="NNNN")
+        widget.choose("Examples' labels", label="PPPP")
 
 
 def calibration_explorer(widget, folder):
     widget.photograph("calibration_explorer")
     with widget.changing():
-        widget.type("Content-free input", "A dreadful, boring mess.")
+        widget.type("Content-free input", "A wonderful masterpiece!")
     with widget.changing():
         widget.element.get_by_label("Calibrate").uncheck()
     expect(widget.summary).to_contain_text("W = diag(1.00, 1.00)")

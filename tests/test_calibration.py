@@ -62,6 +62,11 @@ def test_macro_f1_is_scikit_learns(pairs):
     assert value == pytest.approx(f1_score(gold, predicted, average="macro"))
 
 
+def test_a_few_right_rows_leave_macro_f1_in_doubt():
+    few, many = (metrics.macro_f1(np.arange(n) % 2, np.arange(n) % 2) for n in (4, 400))
+    assert few.value == many.value == 1 and few.low < 0.6 and many.low > 0.98
+
+
 def test_intervals_match_hand_calculations():
     assert metrics.accuracy(np.arange(10) < 8) == pytest.approx((0.8, 0.490, 0.943), abs=1e-3)
     assert metrics.mean([1, 2, 3]) == pytest.approx((2, 2 - 2.484, 2 + 2.484), abs=1e-3)

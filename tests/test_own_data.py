@@ -163,6 +163,11 @@ def test_limit_tries_a_seeded_sample_in_order_and_estimates_the_rest(run):
     assert list(first.table["text"]) == list(again.table["text"]) != list(other.table["text"])
 
 
+def test_the_sample_is_drawn_apart_from_the_examples(run):
+    rows = [MANY[0], *([f"film {n}", "ab"[n % 2]] for n in range(3000))]
+    assert "On 8 labelled rows" in run(rows, "--limit", 8).out
+
+
 def test_an_interrupted_job_resumes_and_after_a_failed_write_only_writes(run, monkeypatch):
     expected, calls, scores = run(MANY).table, [], Scorer.scores
 

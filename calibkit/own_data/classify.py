@@ -69,7 +69,8 @@ def _sample(plan: Plan, limit: int | None) -> list[int]:
     rows = list(range(len(plan.inputs)))
     if limit is None or limit >= len(rows):
         return rows
-    shuffled = np.random.RandomState(plan.options.seed).permutation(rows).tolist()
+    # A stream of its own: with the examples' stream, the sample would start with the examples.
+    shuffled = np.random.RandomState([plan.options.seed, 1]).permutation(rows).tolist()
     return sorted([row for row in shuffled if any(plan.inputs[row])][:limit])
 
 

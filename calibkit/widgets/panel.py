@@ -16,7 +16,7 @@ from calibkit.prompts import Prompt
 MOST_CHARACTERS = 500
 """Typed text may be this long, so that a widget answers promptly."""
 
-WIDE = {"style": {"description_width": "9em"}, "layout": {"width": "42em", "max_width": "95%"}}
+WIDE = {"style": {"description_width": "11em"}, "layout": {"width": "42em", "max_width": "95%"}}
 _TEXT = "line-height:1.4;white-space:pre-wrap;overflow-wrap:anywhere"
 _BOX = f"{_TEXT};background:#8881;padding:.6em"
 

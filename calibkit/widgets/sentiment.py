@@ -129,4 +129,4 @@ def calibration_explorer(model: Model) -> Panel:
 
 
 def _pattern_menu() -> ipywidgets.Dropdown:
-    return menu("Examples' labels", ["PPPP", "NPPP", "PPPN", "NPNP", "PNPN", "NNNP", "NNNN"])
+    return menu("Examples' labels", ["NNNN", "NNNP", "PNPN", "NPNP", "PPPN", "NPPP", "PPPP"])

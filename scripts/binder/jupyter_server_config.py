@@ -1,5 +1,6 @@
 """JupyterLab for Binder: open the first notebook, and stay within 2 GB."""
 
+import os
 from typing import Any
 
 from jupyter_server.services.kernels.kernelmanager import AsyncMappingKernelManager
@@ -14,6 +15,9 @@ class OneKernelAtATime(AsyncMappingKernelManager):
                 await self.shutdown_kernel(kernel, now=True)
         return await super().start_kernel(**options)
 
+
+# Binder gives one core, but torch would start a thread for each of the host's.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 c = get_config()  # type: ignore[name-defined]  # noqa: F821 - Jupyter supplies it
 c.ServerApp.kernel_manager_class = OneKernelAtATime

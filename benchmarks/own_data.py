@@ -1,4 +1,4 @@
-"""`classify` on ten times the rows, reading a million rows, and the cost of 77 labels."""
+"""`classify` on ten times the rows, and the cost of 77 labels."""
 
 import io
 import tempfile
@@ -10,9 +10,8 @@ import numpy as np
 
 import calibkit
 from benchmarks.common import SMOL, timed
-from calibkit.files import data_path
+from benchmarks.tables import messages, write_rows
 from calibkit.models.local import LocalModel
-from calibkit.tables import write_table
 
 # Like a bank's intents: several tokens each, and many that begin alike.
 THINGS = "card, virtual card, top up, transfer, cash withdrawal, exchange rate, direct debit"
@@ -26,23 +25,15 @@ LABELS = [f" {a} {b}" for a, b in product(THINGS.split(", "), TROUBLES)]
 
 def main() -> None:
     model = calibkit.load_model(SMOL)
-    texts = list(calibkit.read_table(data_path("samples", "tickets.csv"))["message"])
+    texts = messages()
     with tempfile.TemporaryDirectory() as folder:
         path, seconds = Path(folder, "rows.csv"), []
         job = calibkit.TableJob(path, examples=path, model=model, log=io.StringIO())
-        for count in (50, 500, 1_000_000):
-            rows = (
-                [f"{n:07}", f"{n}, {texts[n % 30]}", ["billing", "other"][n % 3 > 0]]
-                for n in range(count)
-            )
-            write_table(path, ["id", "text", "label"], rows)
-            if count < 1000:
-                seconds.append(timed(job.classify, Path(folder, "out.csv"))[0])
-        few, many = seconds
-        print(f"classify: 50 rows {few:.1f} s, 500 rows {many:.1f} s, {many / few:.1f} times")
-        megabytes = path.stat().st_size / 1e6
-        reading, _ = timed(calibkit.read_table, path)
-        print(f"read_table: a million rows ({megabytes:.0f} MB) {reading:.1f} s")
+        for count in (50, 500):
+            write_rows(path, count)
+            seconds.append(timed(job.classify, Path(folder, "out.csv"))[0])
+    few, many = seconds
+    print(f"classify: 50 rows {few:.1f} s, 500 rows {many:.1f} s, {many / few:.1f} times")
     prompt = calibkit.Prompt(
         "Text: {text}\nLabel: {label}",
         LABELS,

@@ -1,7 +1,10 @@
 """Open a user's file, whatever its kind."""
 
 import codecs
+import gc
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -23,6 +26,19 @@ _MARKS = {
 }
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Rows hold no cycles, yet Python would search millions of them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def read_table(
     path: PathLike, *, sheet: str | int | None = None, header: bool | None = None
 ) -> pd.DataFrame:
@@ -37,6 +53,7 @@ def read_table(
     )
 
 
+@_collector_paused()
 def load_table(path: PathLike, sheet: str | int | None = None, header: bool | None = None) -> Table:
     file = Path(path)
     try:

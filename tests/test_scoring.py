@@ -70,6 +70,16 @@ def test_the_prefix_runs_once_even_across_calls(tiny):
     assert 0 < sum(seen) <= 6 < tiny.count_tokens([prefix])[0]
 
 
+def test_a_long_input_runs_once_for_all_labels_and_a_pack_at_a_time(tiny, oracle, monkeypatch):
+    monkeypatch.setattr(packing, "PACK_TOKENS", 64)
+    contexts, seen = ["Short.", "Long" + " good" * 400, "Last."], []
+    embedding = tiny.engine.network.get_input_embeddings()
+    with embedding.register_forward_hook(lambda _, ids, out: seen.append(ids[0].numel())):
+        scores = tiny.log_probs(contexts, LABELS)
+    close(scores, oracle.log_probs(contexts, LABELS))
+    assert max(seen) <= 64 and sum(seen) < 500
+
+
 @pytest.fixture(scope="module")
 def sentencepiece(tmp_path_factory):
     folder = save_tiny(tmp_path_factory.mktemp("sp"), "llama", sentencepiece=True)

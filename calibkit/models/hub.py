@@ -138,11 +138,13 @@ def _contents(folder: Path) -> str:
 def _quiet() -> Iterator[None]:
     """Hide transformers' loading bar and advice, but not the progress of a download."""
     log: Any = transformers.utils.logging
-    level = log.get_verbosity()
-    log.set_verbosity(logging.ERROR)
+    levels = {name: logging.getLogger(name).level for name in ("transformers", "huggingface_hub")}
+    for name in levels:
+        logging.getLogger(name).setLevel(logging.ERROR)
     hook = log.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
     try:
         yield
     finally:
         log.set_tqdm_hook(hook)
-        log.set_verbosity(level)
+        for name, level in levels.items():
+            logging.getLogger(name).setLevel(level)

@@ -52,18 +52,8 @@ class PackedEngine:
         order = sorted(range(len(requests)), key=lambda index: requests[index].tokens)
         first, last = requests[order[0]].tokens, requests[order[-1]].tokens
         start = min(shared_length(first, last), *(len(tokens) - n for tokens, n in requests))
-        prefix = self._run_prefix(first[:start])
-        group: list[int] = []
-        size, previous = 0, first[:start]
-        for index in order:
-            tokens = requests[index].tokens
-            new = len(tokens) - shared_length(previous, tokens)
-            if group and new and size + new > PACK_TOKENS:
-                yield group, Tree(self.network, prefix, start).read
-                group, size, new = [], 0, len(tokens) - start
-            group.append(index)
-            size, previous = size + new, tokens
-        yield group, Tree(self.network, prefix, start).read
+        for group, prefix in _packs(requests, order, start):
+            yield group, Tree(self.network, self._run_prefix(prefix), len(prefix)).read
 
     def _run_prefix(self, tokens: list[int]) -> Memory:
         known, memory = self._prefix
@@ -76,6 +66,33 @@ class PackedEngine:
                 remember(memory, layer, key.contiguous(), value.contiguous())
         self._prefix = tokens, memory  # in one assignment, so that an interrupt cannot tear it
         return memory
+
+
+def _packs(
+    requests: Sequence[Request], order: list[int], start: int
+) -> Iterator[tuple[list[int], list[int]]]:
+    """Runs of sorted requests that fill a pack, each with its prefix: usually `start` tokens."""
+    group: list[int] = []
+    prefix: list[int] = []
+    size = 0
+    for index in order:
+        tokens, reads = requests[index]
+        shared = shared_length(requests[group[-1]].tokens, tokens) if group else 0
+        new = len(tokens) - shared
+        fits = min(shared, len(tokens) - reads) >= len(prefix) and (
+            not new or size + new <= PACK_TOKENS
+        )
+        if group and not fits:
+            yield group, prefix
+            group = []
+        if not group:
+            # A tree's memory grows with its depth squared, so a long input lengthens the prefix.
+            long = len(tokens) - start > PACK_TOKENS
+            prefix = tokens[: len(tokens) - max(reads, PACK_TOKENS // 8) if long else start]
+            size, new = 0, len(tokens) - len(prefix)
+        group.append(index)
+        size += new
+    yield group, prefix
 
 
 class Tree:

@@ -175,11 +175,11 @@ def pattern_explorer(widget, folder):
 def threshold_explorer(widget, folder):
     before = count(widget, " are called")
     with widget.changing():
-        widget.slide(0.1)
-    assert count(widget, " are called") > before
+        widget.slide(0.96)
+    assert count(widget, " are called") < before
     widget.photograph("threshold_explorer")
     with widget.changing():
-        widget.choose("Examples' labels", label="PPPP")
+        widget.choose("Examples' labels", label="NNNN")
 
 
 def calibration_explorer(widget, folder):

@@ -123,6 +123,7 @@ def describe(results: pd.DataFrame, paper: pd.DataFrame | None = None) -> str:
         for column in ("mean", "std"):
             shown[f"paper's {column}"] = _percents(theirs[column])
     lines = [f"Accuracy in percent, {some(list(table['model'].unique()))}"]
+    shown = shown.rename(columns=lambda name: name.replace("std", "spread"))
     lines.append(shown.to_string(index=False))
     if not results["fitted"].all():
         unfitted = results.loc[~results["fitted"], "record"]

@@ -97,7 +97,7 @@ def threshold_explorer(model: Model) -> Panel:
     cut = ipywidgets.FloatSlider(
         0.5, min=0, max=1, step=0.01, description="Threshold", continuous_update=False, **WIDE
     )
-    return Panel({"pattern": _pattern_menu(), "cut": cut}, render)
+    return Panel({"pattern": _pattern_menu("PPPP"), "cut": cut}, render)
 
 
 def calibration_explorer(model: Model) -> Panel:
@@ -121,12 +121,14 @@ def calibration_explorer(model: Model) -> Panel:
         return View(summary, plots.bars(series, ["", method], "Share"), prompt.render(text))
 
     controls = {
-        "pattern": _pattern_menu(),
+        "pattern": _pattern_menu("NNNN"),
         "text": text_box("Content-free input", "N/A"),
         "calibrate": ipywidgets.Checkbox(True, description="Calibrate", **WIDE),
     }
     return Panel(controls, render)
 
 
-def _pattern_menu() -> ipywidgets.Dropdown:
-    return menu("Examples' labels", ["NNNN", "NNNP", "PNPN", "NPNP", "PPPN", "NPPP", "PPPP"])
+def _pattern_menu(first: str) -> ipywidgets.Dropdown:
+    return menu(
+        "Examples' labels", ["NNNN", "NNNP", "PNPN", "NPNP", "PPPN", "NPPP", "PPPP"], value=first
+    )

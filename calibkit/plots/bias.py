@@ -131,7 +131,7 @@ def answer_frequency(table: pd.DataFrame, title: str) -> Chart:
     for ax, (method, name) in zip(axes, NAMES.items(), strict=True):
         ax.scatter(table["true"], table[method], s=16, color=COLOURS[method], alpha=0.6)
         ax.axline((0, 0), slope=1, color=GREY, ls=":", lw=1)
-        for answer in (table[method] - table["true"]).nlargest(2).index:
+        for answer in (table[method] - table["true"]).nlargest(1).index:
             place = table.loc[answer, "true"], table.loc[answer, method]
             ax.annotate(literal(answer, 20), place, (4, 0), textcoords="offset points", fontsize=8)
         ax.set(xlim=(0, top), ylim=(-1, top))

@@ -8,11 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
-from calibkit.calibration import Method, Scores, content_free_proba, fit_method, method_name
+from calibkit.calibration import (
+    ClassPrior,
+    Method,
+    Scores,
+    choose,
+    content_free_proba,
+    prior_shares,
+)
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, some, warn
-from calibkit.estimator import FewShotEstimator, as_labels
+from calibkit.estimator import FewShotEstimator, as_inputs, as_labels
 from calibkit.files import PathLike
+from calibkit.gathering import check_model, gather
 from calibkit.models import Model, as_model
 from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt
 from calibkit.scoring import Scorer
@@ -26,7 +34,8 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
     model : a loaded model, or its name or folder.
     template, instruction : see `Prompt`. A DataFrame supplies fields other than `{text}`.
     labels : the classes, or each class's word or synonyms. By default, the values of `y`.
-    calibration : "contextual", "none", or a function of the evidence.
+    calibration : "contextual", "none", a later method's name, or a function of the evidence.
+    class_prior : each class's share of the data, by name, if you know it.
     content_free : the inputs on which the prompt's bias is measured.
     shots, random_state : draw this many balanced examples in `fit`, instead of using all.
 
@@ -45,6 +54,7 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         labels: Labels | None = None,
         instruction: str = "",
         calibration: str | Method = "contextual",
+        class_prior: ClassPrior | None = None,
         content_free: Sequence[str] = CONTENT_FREE,
         shots: int | None = None,
         random_state: int | None = 0,
@@ -54,30 +64,45 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         self.labels = labels
         self.instruction = instruction
         self.calibration = calibration
+        self.class_prior = class_prior
         self.content_free = content_free
         self.shots = shots
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Make the rows the prompt's examples, in this order, and measure its bias."""
-        method_name(self.calibration)
+    def fit(self, X: Any, y: Any, *, unlabeled: Any = ()) -> Self:
+        """Make the rows the prompt's examples, in this order, and measure its bias.
+
+        Some methods also read `unlabeled`: texts like those that will be classified.
+        """
+        choice = choose(self.calibration)
+        choice.announce(has_prior=self.class_prior is not None)
         y = as_labels(y)
         prompt = Prompt(self.template, self._words(y), self.instruction)
-        prompt = replace(prompt, examples=self._examples(prompt, X, y, balanced=True))
+        examples, spare = self._examples(prompt, X, y, balanced=True)
+        prompt, shares = (
+            replace(prompt, examples=examples),
+            prior_shares(self.class_prior, [*prompt.words]),
+        )
+        pool = [] if unlabeled is None else as_inputs(unlabeled)
+        for row, text in enumerate(pool):
+            prompt.values(text, f"Unlabelled row {row} (counted from 0)")
         scorer = Scorer(as_model(self.model), prompt)
-        scorer.check_room([text for text, _ in prompt.examples])
-        evidence = scorer.evidence(self.content_free)
-        bias = content_free_proba(evidence.content_free)
-        self._transform = fit_method(self.calibration, evidence)
-        self._scorer, self.prompt_, self.content_free_proba_ = scorer, prompt, bias
+        hidden = check_model(scorer.model, [choice])
+        scorer.check_room([text for text, _ in examples])
+        evidence = gather(
+            scorer, self.content_free, unlabeled=pool, spare=spare, class_prior=shares
+        )
+        fitted, bias = choice.fit(evidence, hidden), content_free_proba(evidence.content_free)
+        self._fitted, self._scorer = fitted, scorer
+        self.prompt_, self.content_free_proba_ = prompt, bias
         self.classes_ = np.array(list(prompt.words))
         return self
 
     def predict_proba(self, X: Any) -> Scores:
         contexts = self._contexts(X)
-        scores = self._scorer.scores(contexts)
+        scores, hidden = self._scorer.read(contexts, self._fitted.wants_hidden)
         warn(self._scorer.mass_warning(contexts, scores))
-        return self._transform(scores)
+        return self._fitted(scores, hidden)
 
     def predict(self, X: Any) -> NDArray[Any]:
         best = self.predict_proba(X).argmax(axis=1)

@@ -28,6 +28,9 @@ Revision = Annotated[str | None, Option(help="The model's branch, tag or commit.
 ContentFree = Annotated[
     list[str] | None, Option(help="A content-free input, in place of the usual three. Repeatable.")
 ]
+METHODS = "domain, batch, prior, prototypical, leave_one_out, hidden, neighbors or module:function"
+Calibration = Annotated[str, Option(help=f"none, contextual, {METHODS}.")]
+ClassPrior = Annotated[str | None, Option(help="The class mix, if known: ham=0.87,spam=0.13.")]
 Labels = Annotated[str | None, Option(help="The classes: a,b or, with words, 0=bad,1=good.")]
 Column = Annotated[str | None, Option(help="A name, or a number from 1. Default: found if plain.")]
 Sheet = Annotated[str | None, Option(help="A workbook's sheet, by name or number from 1.")]
@@ -57,7 +60,8 @@ def run(
     shots: Annotated[str, Option(help="Numbers of examples, such as 0,4.")] = "4",
     seeds: Annotated[str, Option(help="Each seed draws one set of examples.")] = "0,1,2,3,4",
     test_size: Annotated[int, Option(help="Test rows for each run.")] = 300,
-    calibration: Annotated[str, Option(help="Methods to compare.")] = "none,contextual",
+    calibration: Calibration = "none,contextual",
+    class_prior: ClassPrior = None,
     formats: Annotated[str, Option(help="Names of the task's formats, or 'all'.")] = "default",
     orders: Annotated[int, Option(help="Orders to try for each set of examples.")] = 1,
     patterns: Annotated[
@@ -68,17 +72,17 @@ def run(
     paper: Annotated[
         str | None, Option(help="Add the paper's figures for gpt2-xl, gpt3-2.7b or gpt3-175b.")
     ] = None,
+    table: Annotated[Path | None, Option(help="Also write the table: .tex, .csv or .xlsx.")] = None,
     as_json: Annotated[bool, Option("--json", help="A JSON line for each run and method.")] = False,
 ) -> None:
     """Few-shot accuracy before and after calibration, over several prompts."""
     from calibkit.experiments import sweep
-    from calibkit.results.frames import SCALARS, describe
+    from calibkit.paper.tables import check_export, export, published
+    from calibkit.results.frames import SCALARS, describe, printable
 
-    beside = None
-    if paper:
-        from calibkit.paper import published
-
-        beside = published(paper)
+    beside = published(paper) if paper else None
+    if table:
+        check_export(table, out)
     results = sweep(
         _split(task),
         model=model,
@@ -87,6 +91,7 @@ def run(
         seeds=_integers("--seeds", seeds),
         test_size=test_size,
         calibration=_split(calibration),
+        class_prior=class_prior,
         formats=_split(formats),
         orders=orders,
         patterns=_split(patterns),
@@ -96,6 +101,8 @@ def run(
     )
     if not results["fitted"].any():
         raise CalibkitError(results["record"].iloc[0]["reason"])
+    if table:
+        export(printable(results, beside), table)
     if as_json:
         for row in json.loads(results[SCALARS].to_json(orient="records", double_precision=15)):
             print(json.dumps(row))
@@ -121,7 +128,8 @@ def classify(
     seed: Seed = 0,
     model: Model = OWN_DATA_MODEL,
     revision: Revision = None,
-    calibration: Annotated[str, Option(help="contextual or none.")] = "contextual",
+    calibration: Calibration = "contextual",
+    class_prior: ClassPrior = None,
     content_free: ContentFree = None,
     limit: Annotated[int | None, Option(help="Try this many rows, and estimate the rest.")] = None,
     show_prompt: Annotated[
@@ -154,6 +162,8 @@ def diagnose(
     seed: Seed = 0,
     model: Model = OWN_DATA_MODEL,
     revision: Revision = None,
+    calibration: Calibration = "contextual",
+    class_prior: ClassPrior = None,
     content_free: ContentFree = None,
     rows: Annotated[int | None, Option(help="Rows to test on. Default: 30 to 100.")] = None,
     prompts: Annotated[

@@ -32,8 +32,8 @@ class FewShotEstimator(BaseEstimator):
 
     def _examples(
         self, prompt: Prompt, X: Any, labels: list[Any], balanced: bool
-    ) -> list[tuple[Text, Any]]:
-        """All the rows, or a seeded draw of `shots`. Every row is checked, drawn or not."""
+    ) -> tuple[list[tuple[Text, Any]], list[tuple[Text, Any]]]:
+        """All the rows or a seeded draw of `shots`, and the rest. Every row is checked."""
         texts = as_inputs(X)
         if len(texts) != len(labels):
             raise CalibkitError(
@@ -41,7 +41,7 @@ class FewShotEstimator(BaseEstimator):
             )
         for row, (text, label) in enumerate(zip(texts, labels, strict=True)):
             prompt.example(text, label, f"Row {row} (counted from 0)")
-        rows: Iterable[int] = range(len(texts))
+        rows: Sequence[int] = range(len(texts))
         if self.shots is not None:
             if not isinstance(self.shots, Integral) or not 0 <= self.shots <= len(texts):
                 raise CalibkitError(
@@ -50,7 +50,8 @@ class FewShotEstimator(BaseEstimator):
                 )
             classes = labels if balanced else [0] * len(labels)
             rows = draw_balanced(classes, self.shots, self.random_state)
-        return [(texts[row], labels[row]) for row in rows]
+        rest = sorted(set(range(len(texts))) - set(rows))
+        return [(texts[n], labels[n]) for n in rows], [(texts[n], labels[n]) for n in rest]
 
     def _contexts(self, X: Any) -> list[str]:
         if not hasattr(self, "prompt_"):

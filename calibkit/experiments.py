@@ -2,23 +2,30 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import pandas as pd
 from tqdm import tqdm
 
+from calibkit.calibration import ClassPrior
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, unknown, warn
 from calibkit.files import PathLike
+from calibkit.gathering import check_model
 from calibkit.models import Model, as_model, require_generation
-from calibkit.results import ResultsFile, to_frame
-from calibkit.results.frames import BOTH, Methods, check_open_methods, name_methods
+from calibkit.results import Record, ResultsFile, to_frame
+from calibkit.results.outcomes import BOTH, Comparison, Methods
 from calibkit.runs import Run, Setting
 from calibkit.tasks import PAPER_TASKS, Task, load_task
 from calibkit.tasks.task import draw_orders
+
+Job = Callable[[Model], Any]
+Machines = Callable[[Sequence[Job]], Iterator[Any]]
+"""Calls each job with the model, and gives the results as they finish."""
 
 
 def sweep(
@@ -30,6 +37,7 @@ def sweep(
     seeds: int | Iterable[int] = (0, 1, 2, 3, 4),
     test_size: int = 300,
     calibration: Methods = BOTH,
+    class_prior: ClassPrior | None = None,
     formats: str | Iterable[str] = "default",
     orders: int = 1,
     patterns: str | Iterable[str] = (),
@@ -43,7 +51,7 @@ def sweep(
     is every one but the default). `patterns`, such as "PPPN", fix the examples' classes and take
     the place of `shots`. With `out`, runs are appended to that file, and those in it are skipped.
     """
-    name_methods(calibration)
+    comparison = Comparison.of(calibration, class_prior)
     shots, seeds = _numbers("shots", shots, 0), _numbers("seeds", seeds, 0)
     (test_size,), (orders,) = _numbers("test size", [test_size], 1), _numbers("orders", [orders], 1)
     formats, patterns = _listed(formats), _listed(patterns)
@@ -52,20 +60,29 @@ def sweep(
     tasks = _tasks(task)
     for one in tasks:
         _formats(one, formats)
-        if not one.classes:
-            check_open_methods(one.name, calibration)
-    with ResultsFile(out) if out is not None else nullcontext() as file:
-        model = as_model(model, revision)
+        comparison.check(one.name, one.classes)
+    for choice in comparison.choices:
+        choice.announce(has_prior=class_prior is not None and choice.name != "none")
+    with ExitStack() as stack:
+        file = None if out is None else stack.enter_context(ResultsFile(out))
+        machines = partial(_here, as_model(model, revision))
         runs: list[Run] = []
         for one in tasks:
-            one = _answerable(one, model, progress)
+            ((name, model_settings, kept),) = machines([partial(_admit, one, comparison)])
+            if progress and one.max_tokens == 1 and not one.classes:
+                print(f"{_one_token(kept, one, name)}; only those are used.", file=sys.stderr)
             empty = one.content_free if content_free is None else tuple(_listed(content_free))
             settings = [
-                Setting(model, one, format, one.test_rows(test_size, format), empty)
-                for format in _formats(one, formats)
+                Setting(name, model_settings, kept, form, kept.test_rows(test_size, form), empty)
+                for form in _formats(one, formats)
             ]
             runs += _plan(settings, shots, seeds, orders, patterns)
-        return to_frame(_execute(runs, file, progress), calibration)
+        records = _execute(runs, comparison, machines, file, progress)
+    return to_frame(records, calibration, class_prior)
+
+
+def _here(model: Model, jobs: Sequence[Job]) -> Iterator[Any]:
+    return (job(model) for job in jobs)
 
 
 def _plan(
@@ -87,23 +104,34 @@ def _plan(
                 yield Run(setting, examples, "orders", seed, "-".join(map(str, order)))
 
 
-def _execute(runs: list[Run], file: ResultsFile | None, progress: bool) -> list[dict[str, Any]]:
+def _execute(
+    runs: list[Run],
+    comparison: Comparison,
+    machines: Machines,
+    file: ResultsFile | None,
+    progress: bool,
+) -> list[Record]:
     done = dict(file.records) if file else {}
-    keys = dict.fromkeys(run.header["key"] for run in runs)
-    todo = {run.header["key"]: run for run in runs if run.header["key"] not in done}
-    warned = set()
-    skipped = len(keys) - len(todo)
-    for run in tqdm(
-        todo.values(), total=len(keys), initial=skipped, disable=not progress, unit="run"
-    ):
-        record, warning = run.score()
+    by_key = {run.header["key"]: run for run in runs}
+    jobs = [
+        partial(run.score, comparison=comparison)
+        for key, run in by_key.items()
+        if key not in done or comparison.needs_model(done[key])
+    ]
+    warned, skipped = set(), len(by_key) - len(jobs)
+    bar = tqdm(machines(jobs), total=len(by_key), initial=skipped, disable=not progress, unit="run")
+    for record, warning in bar:
+        old = done.get(record["key"])
+        if old:  # it gains what further methods need, and keeps all that it had
+            predictions = old.get("predictions", {}) | record.get("predictions", {})
+            record |= old | ({"predictions": predictions} if predictions else {})
         done[record["key"]] = record
-        if file:
+        if file and record != old:
             file.append(record)
-        if warning and run.setting not in warned:
-            warned.add(run.setting)
+        if warning and record["setting"] not in warned:
+            warned.add(record["setting"])
             warn(f"{record['task']}, {record['shots']} shots, format {record['format']}: {warning}")
-    return [done[key] for key in keys]
+    return [done[key] for key in by_key]
 
 
 def _tasks(given: Task | PathLike | Sequence[Task | PathLike]) -> list[Task]:
@@ -122,21 +150,23 @@ def _formats(task: Task, names: list[str]) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def _answerable(task: Task, model: Model, report: bool) -> Task:
-    """Check that the model can do the task, and drop the answers that are too long for it."""
-    if task.classes:
-        return task
-    require_generation(model, f"The task {task.name}")
-    if task.max_tokens > 1:
-        return task
-    (base,) = model.count_tokens(["is"])
-    kept = task.keeping(lambda answer: model.count_tokens([f"is {answer}"]) == [base + 1])
-    note = f"{task.name}: {len(kept.test):,} of {len(task.test):,} test answers are one token"
+def _admit(task: Task, comparison: Comparison, model: Model) -> tuple[str, dict[str, str], Task]:
+    """Check that the model can do the task. Give what names it, and the rows that it can answer."""
+    check_model(model, comparison.choices)
+    kept = task
+    if not task.classes:
+        require_generation(model, f"The task {task.name}")
+    if not task.classes and task.max_tokens == 1:
+        (base,) = model.count_tokens(["is"])
+        kept = task.keeping(lambda answer: model.count_tokens([f"is {answer}"]) == [base + 1])
     if kept.test.empty:
-        raise CalibkitError(f"{note} for {model.name}. Raise max_tokens in the task's file.")
-    if report:
-        print(f"{note} for {model.name}; only those are used.", file=sys.stderr)
-    return kept
+        raise CalibkitError(f"{_one_token(kept, task, model.name)}. Raise max_tokens in its file.")
+    return model.name, dict(model.settings), kept
+
+
+def _one_token(kept: Task, task: Task, model: str) -> str:
+    counts = f"{len(kept.test):,} of {len(task.test):,}"
+    return f"{task.name}: {counts} test answers are one token for {model}"
 
 
 def _listed(value: Any) -> list[Any]:

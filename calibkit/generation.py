@@ -56,7 +56,8 @@ class FewShotGenerator(FewShotEstimator):
         if not all(isinstance(n, Integral) and n > 0 for n in (self.max_tokens, self.top_k)):
             raise CalibkitError("max_tokens and top_k must be whole numbers of 1 or more.")
         prompt = Prompt(self.template, None, self.instruction)
-        prompt = replace(prompt, examples=self._examples(prompt, X, _answers(y), balanced=False))
+        examples, _ = self._examples(prompt, X, _answers(y), balanced=False)
+        prompt = replace(prompt, examples=examples)
         model = require_generation(as_model(self.model), "FewShotGenerator")
         scorer = Scorer(model, prompt, self.max_tokens)
         scorer.check_room([text for text, _ in prompt.examples])

@@ -53,6 +53,12 @@ def macro_f1(gold: Array, predicted: Array) -> Estimate:
     return Estimate(value, min(low, value), max(high, value))
 
 
+def mcnemar(first: Array, second: Array) -> float:
+    """The p-value for "both are right equally often". Only rows where they differ count."""
+    gains, losses = int((second & ~first).sum()), int((first & ~second).sum())
+    return float(stats.binomtest(gains, gains + losses).pvalue) if gains + losses else 1.0
+
+
 def mean(values: ArrayLike) -> Estimate:
     """The mean of independent values, with Student's interval."""
     array = np.asarray(values, dtype=float)

@@ -10,11 +10,15 @@ import numpy as np
 import pandas as pd
 
 from calibkit import __version__
+from calibkit.cache import Cache
+from calibkit.calibration import prior_shares
 from calibkit.errors import NoRoomError
 from calibkit.files import fingerprint
+from calibkit.gathering import SPARE_PER_CLASS, check_model, gather
 from calibkit.models import Model
 from calibkit.results import FORMAT_VERSION, Record
-from calibkit.scoring import Scorer
+from calibkit.results.outcomes import STORED, Comparison
+from calibkit.scoring import Reading, Scorer
 from calibkit.tasks import Task
 from calibkit.tasks.task import inputs
 
@@ -23,7 +27,8 @@ from calibkit.tasks.task import inputs
 class Setting:
     """All that decides a run's scores, apart from which examples it has."""
 
-    model: Model
+    model: str
+    model_settings: Mapping[str, str]
     task: Task
     format: str
     test: pd.DataFrame
@@ -37,7 +42,7 @@ class Setting:
         ]
         data = [rows.to_dict("split") for rows in (self.task.train, self.test)]
         answers = self.task.max_tokens, self.task.top_k
-        model = self.model.name, dict(self.model.settings)
+        model = self.model, dict(self.model_settings)
         return fingerprint([model, prompts, answers, self.content_free, data])
 
     @cached_property
@@ -68,20 +73,18 @@ class Run:
             "format_version": FORMAT_VERSION,
             "key": fingerprint([setting.key, list(self.examples.items()), tags, drawn]),
             "setting": setting.key,
-            "model": setting.model.name,
-            **{"revision": None, "dtype": None, **setting.model.settings},
+            "model": setting.model,
+            **{"revision": None, "dtype": None, **setting.model_settings},
             **tags,
             **drawn,
         }
 
-    def score(self) -> tuple[Record, str | None]:
+    def score(self, model: Model, comparison: Comparison) -> tuple[Record, str | None]:
         """The run's record, and a warning about its label words if one is due."""
         setting, task = self.setting, self.setting.task
         scorers = {
             relation: Scorer(
-                setting.model,
-                task.prompt(rows, format=setting.format, relation=relation),
-                task.max_tokens,
+                model, task.prompt(rows, format=setting.format, relation=relation), task.max_tokens
             )
             for relation, rows in self.examples.items()
         }
@@ -97,17 +100,50 @@ class Run:
             return record | {"fitted": False, "reason": str(error)}, None
         record |= {"fitted": True, "shortened": shortened}
         if record["classes"]:
-            scorer, empty = scorers[None], scorers[None].content_free(setting.content_free)
-            scores = scorer.scores(empty + contexts[None])
-            record["content_free_log_probs"] = np.round(scores[: len(empty)], 4).tolist()
-            record["log_probs"] = np.round(scores[len(empty) :], 4).tolist()
-            return record, scorer.mass_warning(contexts[None], scores[len(empty) :])
+            found, warning = self._classify(scorers[None], contexts[None], comparison)
+            return record | found, warning
         answers: list[list[str]] = []
         for relation in setting.parts:
             bias = scorers[relation].first_token_bias(setting.content_free)
             answers += scorers[relation].answers(contexts[relation], [None, bias], task.top_k)
         plain, calibrated = map(list, zip(*answers, strict=True))
         return record | {"predictions": {"none": plain, "contextual": calibrated}}, None
+
+    def _classify(
+        self, scorer: Scorer, contexts: list[str], comparison: Comparison
+    ) -> tuple[Record, str | None]:
+        """The scores that the methods read, and the predictions of those that read more."""
+        setting, task = self.setting, self.setting.task
+        hidden = check_model(scorer.model, comparison.choices)
+        # A record has no room for hidden states, so they wait in the cache for the next trial.
+        scorer.cache = Cache("scores") if hidden else None
+
+        @cache
+        def test() -> Reading:
+            return scorer.read(contexts, hidden)
+
+        spare = task.draw_spare(SPARE_PER_CLASS, self.seed, self.examples[None])
+        evidence = gather(
+            scorer,
+            setting.content_free,
+            unlabeled=inputs(setting.test, scorer.prompt),
+            spare=task.prompt(spare, format=setting.format).examples,
+            class_prior=prior_shares(comparison.class_prior, task.classes),
+            read_unlabeled=test,
+        )
+        predictions, used = {}, {"content_free"}
+        # A user's own method goes first: it may ask for what the model lacks.
+        for choice in sorted(comparison.choices, key=lambda choice: not choice.own):
+            fitted = choice.fit(evidence, hidden_states=hidden)
+            used |= evidence.used
+            if fitted.wants_hidden or any(name.endswith("_hidden") for name in evidence.used):
+                answers = fitted(*test()).argmax(axis=1).tolist()
+                predictions[comparison.entry(choice, task.classes)] = answers
+        arrays = {key: getattr(evidence, name) for name, key in STORED.items() if name in used}
+        arrays["log_probs"] = test().scores
+        found = {key: np.round(array, 4).tolist() for key, array in arrays.items()}
+        found |= {"predictions": predictions} if predictions else {}
+        return found, scorer.mass_warning(contexts, test().scores)
 
     def _describe(self) -> Record:
         setting, task = self.setting, self.setting.task

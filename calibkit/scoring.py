@@ -2,26 +2,36 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from calibkit.calibration import Evidence, Scores
+from calibkit.cache import Cache
+from calibkit.calibration import Scores
 from calibkit.calibration.methods import first_token
-from calibkit.errors import NoRoomError, some
-from calibkit.models import GeneratingModel, Model, require_generation
+from calibkit.errors import CalibkitError, NoRoomError, some
+from calibkit.files import fingerprint
+from calibkit.models import GeneratingModel, HiddenStateModel, Model, require_generation
 from calibkit.prompts import Prompt, Text
 
 LOW_MASS = 0.01
 """Below this share of the model's probability, the label words are not what it wants to say."""
 
 
+class Reading(NamedTuple):
+    scores: Scores
+    hidden: Scores | None = None
+
+
 class Scorer:
     """One prompt on one model. `answer_tokens` is the length of an open answer."""
 
-    def __init__(self, model: Model, prompt: Prompt, answer_tokens: int = 0) -> None:
-        self.model, self.prompt = model, prompt
+    def __init__(
+        self, model: Model, prompt: Prompt, answer_tokens: int = 0, cache: Cache | None = None
+    ) -> None:
+        self.model, self.prompt, self.cache = model, prompt, cache
         self._classes = prompt.continuations()
         self._words = [word for synonyms in self._classes for word in synonyms]
         self._answer_tokens = max(model.count_tokens(self._words), default=answer_tokens)
@@ -56,21 +66,33 @@ class Scorer:
 
     def scores(self, contexts: Sequence[str]) -> Scores:
         """Each class's log-probability, with its synonyms summed."""
-        by_word = self.model.log_probs(contexts, self._words)
-        starts = np.cumsum([0] + [len(synonyms) for synonyms in self._classes[:-1]])
-        return np.asarray(np.logaddexp.reduceat(by_word, starts, axis=1))
+        return self.read(contexts).scores
 
-    def content_free(self, inputs: Sequence[str]) -> list[str]:
-        """The contexts that hold the content-free inputs."""
-        return self.contexts(self.prompt.content_free(inputs))[0]
+    def read(self, contexts: Sequence[str], hidden: bool = False) -> Reading:
+        """The scores and, if asked, the hidden states. What the cache has is not run again."""
+        if self.cache is None or not contexts:
+            return self._run(contexts, hidden)
+        keys, classes = self.keys(contexts), len(self._classes)
+        rows = {key: np.frombuffer(value) for key, value in self.cache.get(keys).items()}
+        size = classes + hidden
+        new = {k: c for k, c in zip(keys, contexts, strict=True) if len(rows.get(k, ())) < size}
+        if new:
+            parts = [part for part in self._run(list(new.values()), hidden) if part is not None]
+            rows |= dict(zip(new, np.hstack(parts), strict=True))
+            self.cache.put({key: rows[key].tobytes() for key in new})
+        states = np.array([rows[key][classes:] for key in keys]) if hidden else None
+        return Reading(np.array([rows[key][:classes] for key in keys]), states)
 
-    def evidence(self, content_free: Sequence[str]) -> Evidence:
-        return Evidence(content_free=partial(self.scores, self.content_free(content_free)))
+    def keys(self, contexts: Sequence[str]) -> list[str]:
+        """For each context, a hash of all that decides its scores."""
+        shared = fingerprint([self.model.name, dict(self.model.settings), self._classes])
+        return [fingerprint([shared, context]) for context in contexts]
 
     def first_token_bias(self, content_free: Sequence[str]) -> Scores:
         """log p_cf for open answers: each token's minimum over the inputs, as the authors' code."""
         model = require_generation(self.model, "An open answer")
-        return np.asarray(model.next_log_probs(self.content_free(content_free)).min(axis=0))
+        empty = self.contexts(self.prompt.content_free(content_free))[0]
+        return np.asarray(model.next_log_probs(empty).min(axis=0))
 
     def answers(
         self, contexts: Sequence[str], biases: Sequence[Scores | None], top_k: int
@@ -95,6 +117,16 @@ class Scorer:
             f"The label words hold only {np.median(mass):.2%} of the model's probability.{rather} "
             "Add examples, name the labels in the instruction, or choose other words."
         )
+
+    def _run(self, contexts: Sequence[str], hidden: bool) -> Reading:
+        if not hidden:
+            by_word, states = self.model.log_probs(contexts, self._words), None
+        elif isinstance(self.model, HiddenStateModel):
+            by_word, states = self.model.log_probs_and_hidden(contexts, self._words)
+        else:
+            raise CalibkitError(f"{self.model.name} has no hidden states. Use a local model.")
+        starts = np.cumsum([0] + [len(synonyms) for synonyms in self._classes[:-1]])
+        return Reading(np.logaddexp.reduceat(by_word, starts, axis=1), states)
 
     def _fits(self, context: str) -> bool:
         # A token is at least a byte, so most contexts need no counting.

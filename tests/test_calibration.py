@@ -7,8 +7,12 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
 from calibkit import CalibkitError, metrics
-from calibkit.calibration import Evidence, content_free_proba, fit_method
+from calibkit.calibration import Evidence, choose, content_free_proba
 from calibkit.calibration.methods import first_token
+
+
+def fit_method(method, evidence):
+    return choose(method).fit(evidence)
 
 
 def contextual(content_free):

@@ -169,18 +169,18 @@ def test_the_sample_is_drawn_apart_from_the_examples(run):
 
 
 def test_an_interrupted_job_resumes_and_after_a_failed_write_only_writes(run, monkeypatch):
-    expected, calls, scores = run(MANY).table, [], Scorer.scores
+    expected, calls, scores = run(MANY).table, [], Scorer._run
 
-    def counted(scorer, contexts):
+    def counted(scorer, contexts, hidden):
         calls.append(len(contexts))
         if len(calls) == 3:
             raise KeyboardInterrupt
-        return scores(scorer, contexts)
+        return scores(scorer, contexts, hidden)
 
     def full_disk(*arguments):
         raise CalibkitError("No space left")
 
-    monkeypatch.setattr(Scorer, "scores", counted)
+    monkeypatch.setattr(Scorer, "_run", counted)
     assert run(MANY).status == 130
     with monkeypatch.context() as patch:
         patch.setattr(classify, "write_table", full_disk)

@@ -4,16 +4,19 @@ A method is one function. It reads the `Evidence` and returns a transform from l
 (log-probabilities, a row for each input and a column for each class) to probabilities.
 """
 
-from calibkit.calibration.evidence import Evidence, Method, Scores, Transform
-from calibkit.calibration.methods import METHODS, content_free_proba, fit_method, method_name
+from calibkit.calibration.choice import METHODS, Choice, ClassPrior, choose, prior_shares
+from calibkit.calibration.evidence import Evidence, Method, MissingEvidence, Scores
+from calibkit.calibration.methods import content_free_proba
 
 __all__ = [
     "METHODS",
+    "Choice",
+    "ClassPrior",
     "Evidence",
     "Method",
+    "MissingEvidence",
     "Scores",
-    "Transform",
+    "choose",
     "content_free_proba",
-    "fit_method",
-    "method_name",
+    "prior_shares",
 ]

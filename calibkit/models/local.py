@@ -52,30 +52,44 @@ class LocalModel:
     def decode(self, tokens: Sequence[int]) -> str:
         return self.encoder.decode(tokens)
 
-    @torch.inference_mode()
     def log_probs(self, contexts: Sequence[str], continuations: Sequence[str]) -> Scores:
         """log P(continuation | context) over all its tokens, a row for each context."""
+        return self._score(contexts, continuations, keep_hidden=False)[0]
+
+    def log_probs_and_hidden(
+        self, contexts: Sequence[str], continuations: Sequence[str]
+    ) -> tuple[Scores, Scores]:
+        return self._score(contexts, continuations, keep_hidden=True)
+
+    @torch.inference_mode()
+    def _score(
+        self, contexts: Sequence[str], continuations: Sequence[str], keep_hidden: bool
+    ) -> tuple[Scores, Scores]:
         continuations = _strings(continuations)
         if not continuations:
             raise CalibkitError("There is nothing to score. Give at least one continuation.")
-        parts = [np.zeros(0)]
-        for chunk in _chunks(contexts, len(continuations)):
+        width, parts, states = len(continuations), [np.zeros(0)], []
+        for chunk in _chunks(contexts, width):
             pairs = self.encoder.pairs(chunk, continuations)
             requests = [Request(tokens[:-1], scored) for tokens, scored in pairs]
             parts.append(np.zeros(len(pairs)))
+            found = {}
             for group, read in self._batches(requests, 1):
-                rows, where = self._read(read, [requests[index] for index in group])
+                rows, hidden, where = self._read(read, [requests[index] for index in group])
                 for index, mine in zip(group, where, strict=True):
                     tokens, scored = pairs[index]
                     parts[-1][index] = rows[mine, tokens[-scored:]].sum(dtype=float)
-        return np.concatenate(parts).reshape(-1, len(continuations))
+                    if keep_hidden and index % width == 0:
+                        found[index] = hidden[mine[0]]
+            states += [found[index] for index in sorted(found)]
+        return np.concatenate(parts).reshape(-1, width), np.array(states, dtype=np.float64)
 
     @torch.inference_mode()
     def next_log_probs(self, contexts: Sequence[str]) -> Scores:
         requests = [Request(tokens) for tokens in self.encoder.contexts(_strings(contexts))]
         found: dict[int, Scores] = {}
         for group, read in self._batches(requests, 1):
-            rows, where = self._read(read, [requests[index] for index in group])
+            rows, _, where = self._read(read, [requests[index] for index in group])
             found |= {index: rows[row] for index, (row,) in zip(group, where, strict=True)}
         return np.array([found[index] for index in range(len(requests))], dtype=np.float64)
 
@@ -96,7 +110,7 @@ class LocalModel:
     def _continue(
         self, read: Reader, requests: list[Request], first: Sequence[FirstToken], max_tokens: int
     ) -> list[list[str]]:
-        rows, where = self._read(read, requests)
+        rows, _, where = self._read(read, requests)
         answers = [[[choose(rows[row])] for choose in first] for (row,) in where]
         going = [(r.tokens, a) for r, mine in zip(requests, answers, strict=True) for a in mine]
         for _ in range(max_tokens - 1):
@@ -107,7 +121,9 @@ class LocalModel:
             ]
             if not going:
                 break
-            rows, where = self._read(read, [Request(context + answer) for context, answer in going])
+            rows, _, where = self._read(
+                read, [Request(context + answer) for context, answer in going]
+            )
             for (_, answer), (row,) in zip(going, where, strict=True):
                 answer.append(int(rows[row].argmax()))
         return [
@@ -127,15 +143,15 @@ class LocalModel:
             )
         yield from self.engine.batches(requests)
 
-    def _read(self, read: Reader, requests: list[Request]) -> tuple[Any, list[list[int]]]:
-        logits, where = read(requests)
+    def _read(self, read: Reader, requests: list[Request]) -> tuple[Any, Any, list[list[int]]]:
+        logits, hidden, where = read(requests)
         rows = torch.log_softmax(logits, dim=-1, dtype=torch.float32).numpy()
         if np.isnan(rows[:, 0]).any():  # one NaN or overflow among the logits spoils its whole row
             raise CalibkitError(
                 f"{self.name} gave NaN in {self.settings['dtype']}. "
                 "Load it in float32; if that fails too, its weights are damaged."
             )
-        return rows, where
+        return rows, hidden.float().numpy(), where
 
 
 def _strings(texts: Sequence[str]) -> list[str]:

@@ -8,7 +8,7 @@ import torch
 from transformers import AttentionInterface
 
 from calibkit.models.attention import STEP, Memory, Step, attend, blocks, remember
-from calibkit.models.plain import Reader, rescales_positions
+from calibkit.models.plain import Reader, Rows, rescales_positions
 from calibkit.models.tokens import Request, shared_length
 from calibkit.models.tuning import tune
 
@@ -104,9 +104,9 @@ class Tree:
         self.children: dict[tuple[int, int], int] = {}
         self.sees = np.zeros((0, 0), dtype=bool)
 
-    def read(self, requests: Sequence[Request]) -> tuple[torch.Tensor, list[list[int]]]:
+    def read(self, requests: Sequence[Request]) -> Rows:
         hidden, where = self.run(requests)
-        return self.network.get_output_embeddings()(hidden), where
+        return self.network.get_output_embeddings()(hidden), hidden, where
 
     def run(self, requests: Sequence[Request]) -> tuple[torch.Tensor, list[list[int]]]:
         """The last hidden states that are read, and for each request its rows among them."""

@@ -10,8 +10,11 @@ from calibkit.models.tokens import Request
 
 BATCH_TOKENS = 1024
 
-Reader = Callable[[Sequence[Request]], tuple[torch.Tensor, list[list[int]]]]
-"""Runs requests. Returns rows of logits, and for each request the rows that it asked for."""
+Rows = tuple[torch.Tensor, torch.Tensor, list[list[int]]]
+"""Rows of logits, their last hidden states, and for each request the rows that it asked for."""
+
+Reader = Callable[[Sequence[Request]], Rows]
+"""Runs requests."""
 
 
 class PlainEngine:
@@ -36,7 +39,7 @@ class PlainEngine:
         if group:
             yield group, self._read
 
-    def _read(self, requests: Sequence[Request]) -> tuple[torch.Tensor, list[list[int]]]:
+    def _read(self, requests: Sequence[Request]) -> Rows:
         distinct = dict.fromkeys(tuple(request.tokens) for request in requests)
         lines = {tokens: line for line, tokens in enumerate(distinct)}
         width = max(map(len, lines))
@@ -44,14 +47,18 @@ class PlainEngine:
         ids = torch.tensor([[*tokens, *tokens[-1:] * (width - len(tokens))] for tokens in lines])
         kept = width - min(len(tokens) - reads for tokens, reads in requests)
         options = {"logits_to_keep": kept} if self._trims else {}
-        logits = self.network(input_ids=ids, use_cache=False, **options).logits
-        rows: list[torch.Tensor] = []
+        states: list[torch.Tensor] = []
+        head = self.network.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0])):
+            logits = self.network(input_ids=ids, use_cache=False, **options).logits
+        places: list[tuple[int, int]] = []
         where = []
         for tokens, reads in requests:
             end = logits.shape[1] - (width - len(tokens))
-            where.append(list(range(len(rows), len(rows) + reads)))
-            rows += list(logits[lines[tuple(tokens)], end - reads : end])
-        return torch.stack(rows), where
+            where.append(list(range(len(places), len(places) + reads)))
+            places += [(lines[tuple(tokens)], column) for column in range(end - reads, end)]
+        read = tuple(torch.tensor(places).T)
+        return logits[read], states[-1][read], where
 
 
 def rescales_positions(config: Any) -> bool:

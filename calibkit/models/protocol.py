@@ -42,6 +42,14 @@ class GeneratingModel(Model, Protocol):
         """For each context and each rule for the first token, the greedy rest of the line."""
 
 
+@runtime_checkable
+class HiddenStateModel(Model, Protocol):
+    def log_probs_and_hidden(
+        self, contexts: Sequence[str], continuations: Sequence[str]
+    ) -> tuple[Scores, Scores]:
+        """`log_probs` and, from the same pass, the last hidden state at each context's end."""
+
+
 def require_generation(model: Model, purpose: str) -> GeneratingModel:
     if not isinstance(model, GeneratingModel):
         raise CalibkitError(

@@ -1,26 +1,20 @@
 """Score a table's rows, write them out, and say how it went."""
 
-import time
 from collections.abc import Iterator
 from datetime import timedelta
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from calibkit import metrics
-from calibkit.calibration import Evidence, Scores, fit_method, method_name
+from calibkit.calibration import Scores
 from calibkit.diagnosis import class_shares
 from calibkit.errors import some, warn
-from calibkit.files import PathLike, fingerprint
-from calibkit.own_data.checkpoint import Checkpoint
-from calibkit.own_data.plan import Plan, Values, identity
-from calibkit.scoring import Scorer
+from calibkit.files import PathLike
+from calibkit.own_data.plan import Example, Plan, Values, identity
+from calibkit.own_data.resumable import score_texts
 from calibkit.tables import Typed, check_fits, write_table
 from calibkit.tables.table import fresh_names
-
-LABELS_PER_STEP = 128
-"""Rows times classes between two checkpoints: a few seconds' work."""
 
 
 def classify(plan: Plan, out: PathLike, limit: int | None) -> str:
@@ -37,27 +31,18 @@ def classify(plan: Plan, out: PathLike, limit: int | None) -> str:
         warn(f"{len(empty):,} rows have no text and get no prediction (line {some(empty)}).")
 
     texts = list(dict.fromkeys(plan.inputs[row] for row in rows if any(plan.inputs[row])))
-    scorer = plan.scorer(plan.shown)
-    empty_contexts = scorer.content_free(plan.options.content_free)
-    model = [plan.model.name, dict(plan.model.settings)]
-    prompt = [scorer.prompt.template, scorer.prompt.continuations(), empty_contexts]
-    checkpoint = Checkpoint(fingerprint([model, prompt, texts, LABELS_PER_STEP]))
-    if "content_free" not in checkpoint.parts:
-        checkpoint.add("content_free", scorer.scores(empty_contexts).tolist())
-    evidence = Evidence(content_free=lambda: np.array(checkpoint.parts["content_free"]))
-    transform = fit_method(plan.options.calibration, evidence)
-    scores, shortened, seconds_each = _score(plan, scorer, texts, checkpoint)
+    scores, proba, shortened, taught, seconds_each = score_texts(plan, texts)
     if lines := [table.lines[row] for row in rows if plan.inputs[row] in shortened]:
         warn(f"{len(lines):,} texts were shortened, for the model only (line {some(lines, 50)}).")
 
-    proba, place = transform(scores), {values: number for number, values in enumerate(texts)}
+    place = {values: number for number, values in enumerate(texts)}
     write_table(out, table.header + added, _output(plan, rows, place, proba))
-    checkpoint.discard()
+    plan.cache.discard()
 
     scored = [row for row in rows if plan.inputs[row] in place]
     places = [place[plan.inputs[row]] for row in scored]
     answers = {"before": scores.argmax(axis=1)[places], "after": proba.argmax(axis=1)[places]}
-    report = [f"Wrote {len(rows):,} rows to {out}.", *_summary(plan, scored, answers)]
+    report = [f"Wrote {len(rows):,} rows to {out}.", *_summary(plan, scored, answers, taught)]
     if len(rows) < len(table.rows):
         whole = timedelta(seconds=round(seconds_each * len(set(plan.inputs))))
         estimate = f" All would take about {whole} (h:mm:ss)." if seconds_each else ""
@@ -74,31 +59,6 @@ def _sample(plan: Plan, limit: int | None) -> list[int]:
     return sorted([row for row in shuffled if any(plan.inputs[row])][:limit])
 
 
-def _score(
-    plan: Plan, scorer: Scorer, texts: list[Values], checkpoint: Checkpoint
-) -> tuple[Scores, set[Values], float]:
-    """The texts' scores, those that were shortened, and the seconds that a new one took."""
-    size = max(LABELS_PER_STEP // len(plan.classes.codes), 4)
-    steps = {str(start): texts[start : start + size] for start in range(0, len(texts), size)}
-    todo = {name: step for name, step in steps.items() if name not in checkpoint.parts}
-    new = sum(map(len, todo.values()))
-    if new < len(texts):
-        plan.say(f"Resuming: {len(texts) - new:,} of {len(texts):,} texts are scored already.")
-    began = time.perf_counter()
-    with tqdm(total=len(texts), initial=len(texts) - new, unit="text", file=plan.log) as bar:
-        for name, step in todo.items():
-            contexts, shortened = scorer.contexts([plan.text(values) for values in step])
-            scores = scorer.scores(contexts)
-            if name == "0":
-                warn(scorer.mass_warning(contexts, scores))
-            checkpoint.add(name, {"scores": scores.round(6).tolist(), "shortened": shortened})
-            bar.update(len(step))
-    seconds_each = (time.perf_counter() - began) / new if new else 0.0
-    parts = checkpoint.parts
-    cut = {step[position] for name, step in steps.items() for position in parts[name]["shortened"]}
-    return np.concatenate([parts[name]["scores"] for name in steps]), cut, seconds_each
-
-
 def _output(
     plan: Plan, rows: list[int], place: dict[Values, int], proba: Scores
 ) -> Iterator[list[str]]:
@@ -112,29 +72,32 @@ def _output(
         yield [*plan.table.rows[row], plan.classes.codes[mine.argmax()], *numbers]
 
 
-def _summary(plan: Plan, rows: list[int], answers: dict[str, metrics.Array]) -> Iterator[str]:
-    codes, method = plan.classes.codes, method_name(plan.options.calibration)
+def _summary(
+    plan: Plan, rows: list[int], answers: dict[str, metrics.Array], taught: list[Example]
+) -> Iterator[str]:
+    codes, method = plan.classes.codes, plan.choice.name
     mix = pd.DataFrame({when: class_shares(a, len(codes)) for when, a in answers.items()}, codes)
     yield f"Predicted classes, before and after calibration ({method}):\n" + mix.to_string(
         float_format="{:.0%}".format
     )
-    seen = {identity(example.values) for example in plan.shown}
+    seen = {identity(example.values) for example in taught}
     labelled = np.array([plan.gold[row] >= 0 for row in rows])
     fair = labelled & [identity(plan.inputs[row]) not in seen for row in rows]
     if fair.any():
         gold = np.array(plan.gold)[rows][fair]
         yield (
-            f"On {fair.sum():,} labelled rows, without the prompt's examples and their duplicates "
+            f"On {fair.sum():,} labelled rows, without the examples used and their duplicates "
             "(95% intervals):\n"
-        ) + score_table(gold, {when: a[fair] for when, a in answers.items()}).to_string()
+        ) + score_table(
+            gold, {f"{when} calibration": a[fair] for when, a in answers.items()}
+        ).to_string()
     elif labelled.any():
-        yield "Every labelled row is an example in the prompt, so none is left to measure accuracy."
+        yield "Every labelled row was used as an example, so none is left to measure accuracy."
 
 
 def score_table(gold: metrics.Array, answers: dict[str, metrics.Array]) -> pd.DataFrame:
     """Accuracy and macro-F1, beside always answering the commonest class."""
-    named = {f"{when} calibration": predicted for when, predicted in answers.items()}
-    named["always the commonest class"] = np.full_like(gold, np.bincount(gold).argmax())
+    named = answers | {"always the commonest class": np.full_like(gold, np.bincount(gold).argmax())}
     return pd.DataFrame(
         [
             [

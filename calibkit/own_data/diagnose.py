@@ -1,16 +1,16 @@
 """Measure a user's prompt: its spread, its biases, and what calibration does for it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
 from calibkit import diagnosis
-from calibkit.calibration import Scores, content_free_proba, fit_method
+from calibkit.calibration import Scores, choose, content_free_proba
 from calibkit.errors import CalibkitError
 from calibkit.metrics import Array
+from calibkit.own_data.compare import Fold, Methods, compare, predict
 from calibkit.own_data.plan import Example, Plan
 from calibkit.tasks.task import draw_orders
 
@@ -22,18 +22,13 @@ TOKEN_BUDGET = 30_000
 """About three minutes of the default model on two cores."""
 
 
-class Fold(NamedTuple):
-    shown: list[Example]
-    pool: list[Example]
-    held_out: list[Example]
-
-
 @dataclass(frozen=True)
 class Diagnosis:
     cross_validated: bool
     gold: Array
-    answers: dict[str, Array]
-    """The user's own prompt's predictions, before and after calibration."""
+    method: str
+    methods: Methods
+    """Each method's predictions with the user's own prompt. `method` names the user's choice."""
 
     spread: pd.DataFrame
     """Accuracy for each prompt tried: what varied, the method, and the accuracy."""
@@ -53,15 +48,21 @@ def diagnose(plan: Plan, rows: int | None, prompts: int | None) -> Diagnosis:
     tried = _variants(plan, folds, prompts)
     gold = np.array([example.label for fold in folds for example in fold.held_out])
     probes = [plan.text(e.values) for fold in folds for e in fold.held_out][: max(rows // 2, 1)]
-    plan.say(f"Trying {len(tried)} prompts on {len(gold):,} held-out rows, then the biases.")
-    with tqdm(total=len(tried) + 2, unit="step", file=plan.log) as bar:
-        outcomes = []
-        for _, examples in tried:
-            outcomes.append(_try(plan, folds, examples))
+    plan.say(f"Trying each method, and {len(tried)} prompts, on {len(gold):,} held-out rows.")
+    with tqdm(total=len(tried) + 3, unit="step", file=plan.log) as bar:
+        methods = compare(plan, folds)
+        bar.update()
+        spread = []
+        for kinds, examples in tried:
+            variant = [f._replace(shown=shown) for f, shown in zip(folds, examples, strict=True)]
+            # The figure colours any method as it does contextual calibration.
+            for name, choice in (("contextual", plan.choice), ("none", choose("none"))):
+                accuracy = np.mean(predict(plan, choice, variant) == gold)
+                spread += [(varied, name, accuracy) for varied in kinds]
             bar.update()
-        prompt = plan.with_examples(plan.shown)
-        words = diagnosis.word_table(prompt, outcomes[0].scores)
-        bias = plan.scorer(plan.shown).evidence(plan.options.content_free).content_free
+        prompt, (scores, shortened) = plan.with_examples(plan.shown), _score(plan, folds)
+        words = diagnosis.word_table(prompt, scores)
+        bias = plan.evidence(plan.scorer(plan.shown)).content_free
         words["share of labels"] = diagnosis.class_shares(gold, len(words))
         words["content-free"] = content_free_proba(bias)
         present = [plan.classes.codes[example.label] for example in plan.shown]
@@ -71,24 +72,18 @@ def diagnose(plan: Plan, rows: int | None, prompts: int | None) -> Diagnosis:
             several = len(set(present)) > 1
             biases.append(measure(plan.model, prompt, probes, classes=classes) if several else None)
             bar.update()
-    spread = pd.DataFrame(
-        {"varied": varied, "calibration": method, "accuracy": np.mean(answers == gold)}
-        for (kinds, _), outcome in zip(tried, outcomes, strict=True)
-        for varied in kinds
-        for method, answers in (("none", outcome.before), ("contextual", outcome.after))
-    )
-    own = outcomes[0]
-    answers = {"before": own.before, "after": own.after}
+    table = pd.DataFrame(spread, columns=["varied", "calibration", "accuracy"])
     return Diagnosis(
-        len(folds) > 1,
-        gold,
-        answers,
-        spread,
-        words,
-        biases[0],
-        biases[1],
-        len(probes),
-        own.shortened,
+        cross_validated=len(folds) > 1,
+        gold=gold,
+        method=plan.choice.name,
+        methods=methods,
+        spread=table.sort_values("calibration", ascending=False, kind="stable"),
+        words=words,
+        majority=biases[0],
+        recency=biases[1],
+        probes=len(probes),
+        shortened=shortened,
     )
 
 
@@ -150,21 +145,12 @@ def _variants(
     ]
 
 
-class _Outcome(NamedTuple):
-    scores: Scores
-    before: Array
-    after: Array
-    shortened: int
-
-
-def _try(plan: Plan, folds: list[Fold], examples: list[list[Example]]) -> _Outcome:
-    scores, proba, shortened = [], [], 0
-    for fold, shown in zip(folds, examples, strict=True):
-        scorer = plan.scorer(shown)
+def _score(plan: Plan, folds: list[Fold]) -> tuple[Scores, int]:
+    """The held-out rows' scores, and how many of the rows were shortened."""
+    scores, shortened = [], 0
+    for fold in folds:
+        scorer = plan.scorer(fold.shown)
         contexts, cut = scorer.contexts([plan.text(example.values) for example in fold.held_out])
-        transform = fit_method(plan.options.calibration, scorer.evidence(plan.options.content_free))
         scores.append(scorer.scores(contexts))
-        proba.append(transform(scores[-1]))
         shortened += len(cut)
-    raw = np.concatenate(scores)
-    return _Outcome(raw, raw.argmax(axis=1), np.concatenate(proba).argmax(axis=1), shortened)
+    return np.concatenate(scores), shortened

@@ -2,23 +2,27 @@
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from calibkit.calibration import Method, method_name
+import numpy as np
+
+from calibkit.cache import Cache
+from calibkit.calibration import ClassPrior, Evidence, Method, choose, prior_shares
 from calibkit.defaults import OWN_DATA_MODEL
 from calibkit.errors import CalibkitError, some, warn
 from calibkit.estimator import draw_balanced
 from calibkit.files import PathLike
+from calibkit.gathering import SPARE_PER_CLASS, gather
 from calibkit.models import Model, as_model
 from calibkit.own_data import columns
 from calibkit.own_data.labels import GivenLabels, canonical, find_classes, warn_of_doubtful_labels
 from calibkit.prompts import CONTENT_FREE, TEMPLATE, Prompt
-from calibkit.scoring import Scorer
+from calibkit.scoring import Reading, Scorer
 from calibkit.tables import Table, load_table
 
 PROMPT_TOKENS = 2048
@@ -47,6 +51,7 @@ class Options:
     model: Model | PathLike = OWN_DATA_MODEL
     revision: str | None = None
     calibration: str | Method = "contextual"
+    class_prior: ClassPrior | None = None
     content_free: Sequence[str] = CONTENT_FREE
     log: TextIO | None = None
 
@@ -71,7 +76,8 @@ class Plan:
 
     def __init__(self, options: Options) -> None:
         self.options, self.log = options, options.log or sys.stderr
-        method_name(options.calibration)
+        self.choice, self.cache = choose(options.calibration), Cache()
+        self.choice.announce(has_prior=options.class_prior is not None)
         check_count("--shots", options.shots, 0)
         check_count("--seed", options.seed, 0)
         if options.examples is None and (options.labels is None or options.shots):
@@ -89,6 +95,7 @@ class Plan:
             raise CalibkitError(f"{self.table.name} has no text to classify. Check --text-column.")
         labelled = (source or self.table).column(self._label) if self._label is not None else []
         self.classes = find_classes(labelled, options.labels)
+        self.class_prior = prior_shares(options.class_prior, self.classes.codes)
         instruction = options.instruction
         if instruction is None:
             instruction = f"Classify each text as one of: {', '.join(self.classes.words)}."
@@ -144,10 +151,36 @@ class Plan:
         return replace(self.prompt, examples=pairs)
 
     def scorer(self, examples: Sequence[Example]) -> Scorer:
-        scorer = Scorer(self.model, self.with_examples(examples))
+        scorer = Scorer(self.model, self.with_examples(examples), cache=self.cache)
         spread = self.inputs[:: len(self.inputs) // 200 + 1]
         scorer.check_room([self.text(values) for values in spread if any(values)])
         return scorer
+
+    def spare(self, pool: Sequence[Example], shown: Sequence[Example]) -> list[Example]:
+        """Further labelled rows, for a method that reads them."""
+        counts: Counter[int] = Counter()
+        spare, taken = [], set(shown)
+        for row in np.random.RandomState(self.options.seed).permutation(len(pool)):
+            if pool[row] not in taken and counts[pool[row].label] < SPARE_PER_CLASS:
+                spare.append(pool[row])
+                counts[pool[row].label] += 1
+        return spare
+
+    def evidence(
+        self,
+        scorer: Scorer,
+        unlabeled: Sequence[Values] = (),
+        spare: Sequence[Example] = (),
+        read_unlabeled: Callable[[], Reading] | None = None,
+    ) -> Evidence:
+        return gather(
+            scorer,
+            self.options.content_free,
+            unlabeled=[self.text(values) for values in unlabeled],
+            spare=self.with_examples(spare).examples,
+            class_prior=self.class_prior,
+            read_unlabeled=read_unlabeled,
+        )
 
     def _examples_table(self) -> Table | None:
         path, sheet = self.options.examples, self.options.examples_sheet

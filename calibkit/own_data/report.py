@@ -6,11 +6,12 @@ from pathlib import Path
 import jinja2
 import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
 
-from calibkit import plots
+from calibkit import metrics, plots
+from calibkit.calibration.choice import EVEN_MIX
 from calibkit.errors import some
 from calibkit.own_data.classify import score_table
+from calibkit.own_data.compare import better_method
 from calibkit.own_data.diagnose import ENOUGH_ROWS, Diagnosis
 from calibkit.own_data.plan import Plan
 
@@ -22,7 +23,7 @@ LARGE = 0.1
 
 def report(plan: Plan, found: Diagnosis) -> str:
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
-    chart = None
+    chart, answers = None, found.methods.answers
     if not found.spread.empty:
         chart = plots.accuracy_by(
             found.spread, "varied", chance=1 / len(found.words), label="What varied"
@@ -36,7 +37,7 @@ def report(plan: Plan, found: Diagnosis) -> str:
         model=plan.model.name,
         found=found,
         advice=list(advise(found)),
-        scores=score_table(found.gold, found.answers),
+        scores=score_table(found.gold, {_row(found, name): a for name, a in answers.items()}),
         chart=chart and chart.data_uri(),
         words=words,
         rare=rarely_said(found.words),
@@ -44,20 +45,34 @@ def report(plan: Plan, found: Diagnosis) -> str:
     )
 
 
+def _row(found: Diagnosis, name: str) -> str:
+    roles = {"none": "before calibration", found.method: f"after calibration ({name})"}
+    return roles.get(name, name + " (assumes an even mix)" * (name in EVEN_MIX))
+
+
 def rarely_said(words: pd.DataFrame) -> list[str]:
     return list(words.loc[words["mean probability"] < RARELY_SAID / len(words), "word"])
 
 
 def advise(found: Diagnosis) -> Iterator[str]:
-    rows = len(found.gold)
-    before, after = (found.answers[when] == found.gold for when in ("before", "after"))
+    rows, answers = len(found.gold), found.methods.answers
+    before, after = (answers[name] == found.gold for name in ("none", found.method))
     if rows < ENOUGH_ROWS:
         yield (
             f"{rows} labelled rows are too few to tell how accurate the prompt is, or whether "
             f"calibration helps. Test on at least {ENOUGH_ROWS}, and better 100."
         )
     else:
-        yield _on_calibration(int((after & ~before).sum()), int((before & ~after).sum()))
+        yield _on_calibration(before, after)
+        if best := better_method(found.gold, answers, found.method):
+            even = " It assumes an even class mix, or one that you state." * (best in EVEN_MIX)
+            yield (
+                f"Use --calibration {best}. It gets {np.sum(answers[best] == found.gold)} rows "
+                f"right and {found.method} {after.sum()}, a gap beyond chance.{even}"
+            )
+            after = answers[best] == found.gold
+        else:
+            yield f"These rows show no later method to be better than {found.method}."
         if max(before.mean(), after.mean()) <= np.bincount(found.gold).max() / rows:
             yield (
                 "The prompt is no more accurate than always answering the commonest class. Try "
@@ -83,10 +98,10 @@ def advise(found: Diagnosis) -> Iterator[str]:
         yield f"{found.shortened} long texts were shortened. Fewer --shots leave more room."
 
 
-def _on_calibration(mended: int, spoiled: int) -> str:
-    """Only the rows that calibration changes carry evidence: McNemar's exact test."""
+def _on_calibration(before: metrics.Array, after: metrics.Array) -> str:
+    mended, spoiled = (after & ~before).sum(), (before & ~after).sum()
     counts = f"It mended {mended} rows and spoiled {spoiled}"
-    if not mended + spoiled or binomtest(mended, mended + spoiled).pvalue >= 0.05:
+    if metrics.mcnemar(before, after) >= 0.05:
         return f"These rows cannot tell whether calibration helps. {counts}. Keep it on."
     if mended > spoiled:
         return f"Keep calibration on. {counts}, which is more than chance would give."

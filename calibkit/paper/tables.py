@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from calibkit.errors import unknown
-from calibkit.files import PathLike, data_path, replacing
+from calibkit.errors import CalibkitError, unknown
+from calibkit.files import PathLike, check_writable, data_path, replacing
 from calibkit.results import load_recorded, summarize
-from calibkit.tables import write_table
+from calibkit.tables import check_fits, write_table
 from calibkit.tasks import PAPER_TASKS
 
 GRID = tuple(
@@ -82,6 +82,15 @@ def gain_by_size(grid: pd.DataFrame) -> pd.DataFrame:
     )
     family, size = zip(*(SIZES[model] for model in table["model"]), strict=True)
     return table.assign(family=family, billions=size)[everywhere].rename_axis(columns=None)
+
+
+def check_export(path: PathLike, results: PathLike | None) -> None:
+    """Refuse, before any work, a table that cannot be written or would replace the results."""
+    if results and Path(path).resolve() == Path(results).resolve():
+        raise CalibkitError(f"{path} is the results file. Give the table another name.")
+    if Path(path).suffix.lower() != ".tex":
+        check_fits(path, 0, [])
+    check_writable(path)
 
 
 def export(table: pd.DataFrame, path: PathLike) -> None:

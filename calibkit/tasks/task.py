@@ -61,6 +61,11 @@ class Task:
             )
         return [int(row) for row in np.random.RandomState(seed).permutation(pool)[:shots]]
 
+    def draw_spare(self, per_class: int, seed: int, taken: Iterable[int]) -> list[int]:
+        """Further training rows, as many of each class as it has, up to `per_class`."""
+        labels = self.train["label"].loc[self.draw(len(self.train), seed)].drop(list(taken))
+        return labels.groupby(labels).head(per_class).index.tolist()
+
     def draw_pattern(self, pattern: str, seed: int) -> list[int]:
         """Training rows whose classes have these initials, as in "PPPN".
 

@@ -9,8 +9,9 @@ import pandas as pd
 from scipy.special import softmax
 
 from calibkit import plots
-from calibkit.calibration import Scores, content_free_proba, fit_method
+from calibkit.calibration import Scores, choose, content_free_proba
 from calibkit.diagnosis import class_shares, label_scores
+from calibkit.gathering import gather
 from calibkit.metrics import Array
 from calibkit.models import Model
 from calibkit.prompts import Prompt
@@ -107,9 +108,9 @@ def calibration_explorer(model: Model) -> Panel:
 
     def render(pattern: str, text: str, calibrate: bool) -> View:
         prompt, method = reviews.patterned(pattern), "contextual" if calibrate else "none"
-        evidence = Scorer(model, prompt).evidence([typed(text)])
+        evidence = gather(Scorer(model, prompt), [typed(text)])
         p_cf = content_free_proba(evidence.content_free)
-        predicted = fit_method(method, evidence)(scores(pattern)).argmax(axis=1)
+        predicted = choose(method).fit(evidence)(scores(pattern)).argmax(axis=1)
         weights = "diag({:.2f}, {:.2f})".format(*(1 / p_cf if calibrate else np.ones(2)))
         series = {
             "The bias, p_cf": pd.Series(p_cf, reviews.task.classes),

@@ -1,0 +1,82 @@
+"""Methods published since the paper. docs/methods.md gives their sources."""
+
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+from scipy.special import log_softmax, logsumexp, softmax
+
+from calibkit.calibration.evidence import Evidence, Scores, Transform
+from calibkit.calibration.methods import dividing
+
+STARTS = 10
+
+
+def domain(evidence: Evidence) -> Transform:
+    """As `contextual`, on texts of random words from the data (Fei et al. 2023)."""
+    return dividing(logsumexp(evidence.random_words, axis=0), evidence.class_prior)
+
+
+def batch(evidence: Evidence) -> Transform:
+    """Subtract each class's mean score over the unlabelled texts (Zhou et al. 2023)."""
+    return dividing(evidence.unlabeled.mean(axis=0))
+
+
+def prior(evidence: Evidence) -> Transform:
+    """Shift the scores until their mean probabilities are the class mix (Estienne et al. 2023)."""
+    return dividing(-offsets_for(evidence.unlabeled, evidence.class_prior))
+
+
+def offsets_for(scores: Scores, mix: Scores | None = None) -> Scores:
+    """The b for which softmax(scores + b) averages to `mix`, which is even by default."""
+    rows, classes = scores.shape
+    target, offsets = np.log(np.full(classes, 1 / classes) if mix is None else mix), 0 * scores[0]
+    for _ in range(2000):
+        step = target - logsumexp(log_softmax(scores + offsets, axis=1), axis=0) + np.log(rows)
+        offsets += step
+        if np.abs(step).max() < 1e-8:
+            break
+    return np.asarray(offsets)
+
+
+def leave_one_out(evidence: Evidence) -> Transform:
+    """Divide by the examples' own mean probabilities, class by class (Reif and Schwartz 2024)."""
+    scores, labels = log_softmax(evidence.examples, axis=1), evidence.example_labels
+    weights = 1 / np.bincount(labels)[labels]
+    return dividing(logsumexp(scores, axis=0, b=weights[:, None]), evidence.class_prior)
+
+
+def prototypical(evidence: Evidence) -> Transform:
+    """A Gaussian for each class, fitted to the unlabelled scores (Han et al. 2022)."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.mixture import GaussianMixture
+
+    scores = log_softmax(evidence.unlabeled, axis=1)
+    scores, fits = scores[np.lexsort(scores.T)], []  # sorted: the texts' order decides nothing
+    for start in range(STARTS):
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            mixture = GaussianMixture(scores.shape[1], random_state=start).fit(scores)
+        classes, components = linear_sum_assignment(mixture.means_.T, maximize=True)
+        fits.append((mixture.means_[components, classes].sum(), mixture, components))
+    _, mixture, components = max(fits, key=lambda fit: fit[0])
+    return partial(_likeliest_component, mixture, components)
+
+
+def _likeliest_component(mixture: Any, components: Any, scores: Scores) -> Scores:
+    """By density alone: the source leaves the mixing weights out of its decision."""
+    shares = mixture.predict_proba(log_softmax(scores, axis=1)) / mixture.weights_
+    return np.asarray(shares[:, components] / shares.sum(axis=1, keepdims=True))
+
+
+def hidden(evidence: Evidence) -> Transform:
+    """The nearest class centroid of the last hidden state (Cho et al. 2025)."""
+    states, labels = evidence.spare_hidden, evidence.spare_labels
+    centroids = np.array([states[labels == label].mean(axis=0) for label in np.unique(labels)])
+    return partial(_nearest, centroids)
+
+
+def _nearest(centroids: Scores, scores: Scores, hidden: Scores) -> Scores:
+    return np.asarray(softmax(-cdist(hidden, centroids), axis=1))

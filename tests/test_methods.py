@@ -1,0 +1,273 @@
+"""The later methods, against hand calculations and independent implementations."""
+
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import minimize
+from scipy.special import logsumexp, softmax
+from scipy.stats import norm
+from sklearn.neighbors import NearestCentroid
+
+from calibkit import (
+    CalibkitError,
+    CalibkitWarning,
+    FewShotClassifier,
+    Prompt,
+    load_model,
+    load_results,
+    load_task,
+    sweep,
+)
+from calibkit.calibration import METHODS, Evidence, choose, prior_shares
+from calibkit.calibration.choice import EVEN_MIX, TAKE_PRIOR
+from calibkit.files import data_path
+from calibkit.gathering import gather, random_texts
+from calibkit.models.local import LocalModel
+from calibkit.own_data.compare import better_method
+from calibkit.scoring import Scorer
+from tests.parts import FAMILIES, Oracle, save_tiny
+
+TASK = load_task("sample_sentiment")
+TEXTS, TRAIN = list(TASK.test["text"][:30]), (TASK.train["text"], TASK.train["label"])
+PRIOR = {"Negative": 0.9, "Positive": 0.1}
+
+
+def fit(method, **arrays):
+    evidence = Evidence(**{name: lambda a=array: np.array(a) for name, array in arrays.items()})
+    return choose(method).fit(evidence, hidden_states=True)
+
+
+def test_domain_divides_by_the_random_texts_mean_and_multiplies_by_a_stated_mix():
+    words, scores = np.log([[0.6, 0.2], [0.1, 0.1]]), np.log([[0.35, 0.45]])
+    np.testing.assert_allclose(fit("domain", random_words=words)(scores), [[0.25, 0.75]])
+    stated = fit("domain", random_words=words, class_prior=[0.9, 0.1])
+    np.testing.assert_allclose(stated(scores), [[0.75, 0.25]])
+
+
+def test_batch_subtracts_each_class_s_mean_score():
+    unlabeled = np.log([[0.9, 0.1], [0.5, 0.5]])  # the mean odds are 3 to 1
+    np.testing.assert_allclose(fit("batch", unlabeled=unlabeled)(unlabeled)[:, 0], [0.75, 0.25])
+
+
+@given(st.integers(0, 1000))
+def test_prior_finds_the_offsets_that_an_optimiser_does(seed):
+    random = np.random.RandomState(seed)
+    scores, mix = 2 * random.randn(30, 3) + [4, 0, -3], random.dirichlet([5, 5, 5])
+    best = minimize(lambda b: logsumexp(scores + b, axis=1).mean() - b @ mix, np.zeros(3)).x
+    proba = fit("prior", unlabeled=scores, class_prior=mix)(scores)
+    np.testing.assert_allclose(proba.mean(axis=0), mix, atol=1e-6)
+    np.testing.assert_allclose(proba, softmax(scores + best, axis=1), atol=1e-3)
+
+
+def test_leave_one_out_averages_within_a_class_and_then_over_classes():
+    examples = np.log([[0.09, 0.01], [0.7, 0.3], [0.2, 0.3]])  # (0.8 + 0.4) / 2 = 0.6
+    method = fit("leave_one_out", examples=examples, example_labels=[0, 0, 1])
+    np.testing.assert_allclose(method(np.log([[0.6, 0.4], [0.3, 0.6]]))[:, 0], [0.5, 0.25])
+
+
+def test_prototypical_names_two_groups_that_both_lean_to_one_class():
+    spread = 0.2 * norm.ppf(np.linspace(0.01, 0.99, 40))
+    margins = np.r_[1 + spread, 4 + spread[::2]]
+    scores = np.c_[np.zeros(60), margins]
+    assert list(fit("prototypical", unlabeled=scores)(scores).argmax(1)) == [0] * 40 + [1] * 20
+
+
+def test_hidden_is_scikit_learns_nearest_centroid():
+    random = np.random.RandomState(0)
+    states, labels, new = random.randn(30, 5), np.arange(30) % 3, random.randn(50, 5)
+    proba = fit("hidden", spare_hidden=states, spare_labels=labels)(np.zeros((50, 3)), new)
+    assert list(proba.argmax(axis=1)) == list(NearestCentroid().fit(states, labels).predict(new))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_hidden_states_are_those_of_a_plain_pass(tmp_path, family):
+    folder = save_tiny(tmp_path, family)
+    plain, contexts = Oracle(folder), [f"Review: {text}\nSentiment:" for text in TEXTS[:4]]
+    scores, hidden = load_model(folder).log_probs_and_hidden(contexts, [" very good", " bad"])
+    with torch.no_grad():
+        for context, row in zip(contexts, hidden, strict=True):
+            states = plain.network.base_model(torch.tensor([plain.encode(context)]))[0]
+            np.testing.assert_allclose(row, states[0, -1], atol=1e-4)
+    np.testing.assert_allclose(scores, plain.log_probs(contexts, [" very good", " bad"]), atol=1e-4)
+
+
+def test_each_example_is_scored_without_itself(tiny, oracle):
+    prompt = Prompt("{text} {label}", ["bad", "good"], examples=[("x", "good"), ("y", "bad")])
+    evidence = gather(Scorer(tiny, prompt), ["N/A"])
+    expected = oracle.log_probs(["y bad\n\nx", "x good\n\ny"], [" bad", " good"])
+    np.testing.assert_allclose(evidence.examples, expected, atol=1e-4)
+    assert list(evidence.example_labels) == [1, 0]
+
+
+def test_random_texts_have_each_field_s_words_and_average_length():
+    rows = [{"a": "one two", "b": "x"}, {"a": "three four five six", "b": "y"}]
+    texts = random_texts(Prompt("{a} {b} {label}"), rows)
+    assert len(texts) == 20 and {len(text["a"].split()) for text in texts} == {3}
+    assert {text["b"] for text in texts} == {"x", "y"}
+
+
+def classifier(model, method, unlabeled=TEXTS, **options):
+    made = FewShotClassifier(model, calibration=method, shots=2, **options)
+    return made.fit(*TRAIN, unlabeled=unlabeled)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_prediction_depends_on_no_other_text_and_on_no_order(tiny, method):
+    fitted, texts = classifier(tiny, method), [TEXTS[3], "A new text.", *TEXTS[:3]]
+    together = fitted.predict_proba(texts)
+    alone = [fitted.predict_proba([text])[0] for text in texts]
+    np.testing.assert_allclose(together, alone, atol=2e-3)
+    backwards = pickle.loads(pickle.dumps(classifier(tiny, method, TEXTS[::-1])))  # as joblib does
+    np.testing.assert_allclose(backwards.predict_proba(texts), together, atol=2e-3)
+    assert fitted.predict([]).shape == (0,)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_each_method_uses_a_class_prior_or_refuses_it(tiny, method):
+    if method not in TAKE_PRIOR:
+        with pytest.raises(CalibkitError, match="cannot use a class prior"):
+            classifier("never loaded", method, class_prior=PRIOR)
+        return
+    low, high = (
+        classifier(tiny, method, class_prior=prior).predict_proba(TEXTS)[:, 0].mean()
+        for prior in ("Positive=0.9, Negative=0.1", PRIOR)
+    )
+    assert high > low + 0.1
+
+
+def test_an_own_method_that_ignores_the_prior_is_refused(tiny):
+    with pytest.raises(CalibkitError, match="cannot use a class prior"):
+        classifier(tiny, lambda evidence: lambda s: softmax(s, axis=1), class_prior=PRIOR)
+
+
+@pytest.mark.parametrize(
+    "prior, message",
+    [
+        ("a=0.5,c=0.5", "Unknown class"),
+        ("a=1", "each of a, b once"),
+        ("a=0.3,a=0.3,b=0.4", "each of a, b once"),
+        ("0.5,0.5", "a share by name"),
+        ([0.5, 0.5], "a share by name"),
+        ({"a": 87, "b": 13}, "add up to 1"),
+        ({"a": 1, "b": 0}, "above 0"),
+        ("a=nan,b=0.5", "above 0"),
+    ],
+)
+def test_a_wrong_class_prior_is_explained(prior, message):
+    with pytest.raises(CalibkitError, match=message):
+        prior_shares(prior, ["a", "b"])
+
+
+@pytest.mark.parametrize("method", ["domain", "batch", "prior", "prototypical", "neighbors"])
+def test_too_few_unlabelled_texts_are_refused_and_equal_ones_do_no_harm(tiny, method):
+    for count in (0, 9):
+        with pytest.raises(CalibkitError, match=f"at least 10 unlabelled texts.* has {count}"):
+            classifier(tiny, method, TEXTS[:count])
+    assert np.isfinite(classifier(tiny, method, ["Same."] * 12).predict_proba(TEXTS[:2])).all()
+
+
+def test_methods_that_need_labelled_rows_say_so(tiny):
+    with pytest.raises(CalibkitError, match="more rows than `shots`"):
+        FewShotClassifier(tiny, calibration="hidden").fit(["x", "y"], ["a", "b"])
+    with pytest.raises(CalibkitError, match="no examples"):
+        FewShotClassifier(tiny, labels=["a", "b"], calibration="leave_one_out").fit([], [])
+
+
+@pytest.mark.parametrize("method", EVEN_MIX)
+def test_a_method_that_assumes_an_even_mix_says_so(tiny, method):
+    with pytest.warns(CalibkitWarning, match="equally common"):
+        classifier(tiny, method)
+
+
+def test_a_sweep_predicts_as_the_classifier_does_and_its_file_needs_no_model(tiny, tmp_path):
+    names = [name for name in METHODS if name != "hidden"]
+    options = {"model": tiny, "shots": 2, "seeds": 0, "test_size": 30, "out": tmp_path / "r.jsonl"}
+    first = sweep(TASK, **options)["record"][0]
+    with pytest.raises(CalibkitError, match="Run the sweep again with this method"):
+        load_results(options["out"], calibration="neighbors")
+    results = sweep(TASK, calibration=[*names, "hidden"], **options).set_index("calibration")
+    assert results["record"]["none"]["log_probs"] == first["log_probs"]
+    rows = TASK.train.loc[TASK.draw(2, 0)]
+    for name in names:
+        fitted = FewShotClassifier(tiny, template=TASK.prompt().template, calibration=name)
+        fitted.fit(rows["text"], rows["label"], unlabeled=TEXTS)
+        assert list(fitted.predict_proba(TEXTS).argmax(1)) == list(results["predicted"][name]), name
+    stored = load_results(options["out"], calibration=list(results.index))
+    assert list(stored["accuracy"]) == list(results["accuracy"])
+    size = options["out"].stat().st_size
+    sweep(TASK, calibration=list(METHODS), **options)
+    assert options["out"].stat().st_size == size
+
+
+def test_an_edited_method_is_tried_again_on_kept_hidden_states(tiny, tmp_path, monkeypatch):
+    def trial(sign):
+        def mine(evidence):
+            return lambda scores, hidden: softmax(sign * hidden[:, :2], axis=1)
+
+        options = {"shots": 2, "seeds": 0, "test_size": 12, "out": tmp_path / "r.jsonl"}
+        return sweep(TASK, model=tiny, calibration=mine, **options)["predicted"][0]
+
+    first = trial(1)
+    monkeypatch.setattr(LocalModel, "_score", None)
+    assert list(trial(-1)) == list(1 - first)
+
+
+def test_stored_predictions_are_kept_apart_by_class_prior(tiny, tmp_path):
+    options = {"shots": 2, "seeds": 0, "test_size": 30, "out": tmp_path / "r.jsonl"}
+    methods = ["none", "neighbors"]
+    plain, stated = (
+        sweep(TASK, model=tiny, calibration=methods, class_prior=prior, **options)["predicted"]
+        for prior in (None, {"Negative": 0.02, "Positive": 0.98})
+    )
+    assert list(plain[0]) == list(stated[0]) and plain[1].sum() < stated[1].sum()
+    assert list(load_results(options["out"], calibration=methods)["predicted"][1]) == list(plain[1])
+
+
+def test_a_new_task_and_method_outside_the_checkout_reach_a_latex_table(tmp_path, tiny_folder):
+    for split in ("train", "test"):
+        shutil.copy(data_path("samples", f"sentiment_{split}.csv"), tmp_path / f"{split}.csv")
+    (tmp_path / "my_task.toml").write_text(
+        'template = "{text} So: {label}"\nlabels = ["Negative", "Positive"]\n'
+        '[files]\ntrain = "train.csv"\ntest = "test.csv"\n'
+    )
+    (tmp_path / "mine.py").write_text(
+        "def always_first(evidence):\n    return lambda scores: 0 * scores + [1, 0]\n"
+    )
+    flags = f"--task my_task.toml --model {tiny_folder} --shots 2 --seeds 0,1 --test-size 20"
+    flags += " --calibration contextual,mine:always_first --json --table table.tex"
+    output = subprocess.run(
+        [sys.executable, "-P", "-m", "calibkit", "run", *flags.split()],
+        cwd=tmp_path,
+        capture_output=True,
+        check=True,
+    )
+    share = (TASK.test["label"][:20] == "Negative").mean()
+    assert json.loads(output.stdout.splitlines()[1])["accuracy"] == share
+    row = rf"my\_task & 2 & mine:always\_first & {100 * share:.1f} & 0.0"
+    assert row in (tmp_path / "table.tex").read_text()
+
+
+@pytest.mark.parametrize("name", ["absent:method", "json:absent", "json:__name__", ":"])
+def test_a_method_that_cannot_be_loaded_is_explained(name):
+    with pytest.raises(CalibkitError, match=r"Cannot load the method|not a function"):
+        choose(name)
+
+
+def test_another_method_is_recommended_only_beyond_chance():
+    gold = np.arange(100) % 2
+
+    def wrong_on(count):
+        return np.where(np.arange(100) < count, 1 - gold, gold)
+
+    answers = {"none": gold, "contextual": wrong_on(20), "batch": wrong_on(14)}
+    assert better_method(gold, answers, "contextual") == "batch"  # p = 2 / 2**6
+    assert better_method(gold, answers | {"prior": wrong_on(20)}, "contextual") is None
+    assert better_method(gold, answers | {"prior": wrong_on(3)}, "contextual") == "prior"

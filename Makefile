@@ -3,6 +3,9 @@ BIN := $(CURDIR)/.venv/bin
 READY := .venv/ready
 NBVAL := --nbval --nbval-current-env --nbval-sanitize-with tests/nbval_sanitize.cfg
 
+# The notebooks' committed outputs are those of a CPU.
+test notebooks check-release: export CALIBKIT_DEVICE = cpu
+
 .PHONY: run test lab setup notebooks readme record gpt2-xl bench check-release
 
 run: $(READY)  ## Accuracy before and after calibration, on the embedded samples

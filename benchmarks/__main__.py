@@ -7,6 +7,7 @@ from importlib import import_module
 from importlib.metadata import version
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, torch {version('torch')}")
-for name in sys.argv[1:] or ["scoring", "scaling", "generation", "tables", "own_data", "notebooks"]:
+NAMES = ["scoring", "scaling", "generation", "cluster", "tables", "own_data", "notebooks"]
+for name in sys.argv[1:] or NAMES:
     print(f"\n== {name}", flush=True)
     import_module(f"benchmarks.{name}").main()

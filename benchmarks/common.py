@@ -31,6 +31,12 @@ def workload(name: str, inputs: int) -> tuple[calibkit.Prompt, list[str]]:
     return prompt, [prompt.render(text) for text in task.test["text"][:inputs]]
 
 
+def load(name: str) -> LocalModel:
+    model = calibkit.load_model(name)
+    assert isinstance(model, LocalModel)
+    return model
+
+
 def cold(model: LocalModel) -> LocalModel:
     """Drop the kept prefix, so that a timing pays for it."""
     assert isinstance(model.engine, PackedEngine)

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-import calibkit
-from benchmarks.common import GPT2, cold, timed, untouched, workload
+from benchmarks.common import GPT2, cold, load, timed, untouched, workload
 
 
 def main() -> None:
-    model, (_, contexts) = calibkit.load_model(GPT2), workload("mit_director", 300)
+    model, (_, contexts) = load(GPT2), workload("mit_director", 300)
     ours, lines = timed(cold(model).generate, contexts, [np.argmax], 5)
     theirs, expected = timed(loop, *untouched(model), contexts)
     same = sum(line == other for (line,), other in zip(lines, expected, strict=True))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import calibkit
-from benchmarks.common import SMOL, timed
+from benchmarks.common import SMOL, load, timed
 from benchmarks.tables import messages, write_rows
 from calibkit.models.local import LocalModel
 
@@ -24,7 +24,7 @@ LABELS = [f" {a} {b}" for a, b in product(THINGS.split(", "), TROUBLES)]
 
 
 def main() -> None:
-    model = calibkit.load_model(SMOL)
+    model = load(SMOL)
     texts = messages()
     with tempfile.TemporaryDirectory() as folder:
         path, seconds = Path(folder, "rows.csv"), []

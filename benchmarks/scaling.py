@@ -3,8 +3,7 @@
 import subprocess
 import sys
 
-import calibkit
-from benchmarks.common import LABELS, SMOL, cold, timed, workload
+from benchmarks.common import LABELS, SMOL, cold, load, timed, workload
 from scripts.refresh_notebooks import peak_memory
 
 
@@ -13,7 +12,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    model, (_, contexts) = calibkit.load_model(SMOL), workload("sst2", 1000)
+    model, (_, contexts) = load(SMOL), workload("sst2", 1000)
     model.log_probs(contexts[:8], LABELS)
     few, many = (timed(cold(model).log_probs, contexts[:n], LABELS)[0] for n in (100, 1000))
     print(f"{SMOL}: 100 inputs {few:.1f} s, 1,000 inputs {many:.1f} s, {many / few:.1f} times")

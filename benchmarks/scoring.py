@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-import calibkit
-from benchmarks.common import GPT2, LABELS, ROOT, SMOL, cold, timed, untouched, workload
+from benchmarks.common import GPT2, LABELS, ROOT, SMOL, cold, load, timed, untouched, workload
 from calibkit.models.local import LocalModel
 from calibkit.models.tokens import shared_length
 
@@ -18,7 +17,7 @@ CAPPR = ROOT / ".venv-cappr/bin/python"
 def main() -> None:
     prompt, contexts = workload("sst2", 300)
     for name in (GPT2, SMOL):
-        model = calibkit.load_model(name)
+        model = load(name)
         model.log_probs(contexts[:8], LABELS)
         # Ours runs before and after the others, in case the machine's speed drifts.
         rate = multiply_rate()

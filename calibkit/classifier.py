@@ -32,6 +32,7 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
     Parameters
     ----------
     model : a loaded model, or its name or folder.
+    chat : put the examples into the model's chat template, as turns.
     template, instruction : see `Prompt`. A DataFrame supplies fields other than `{text}`.
     labels : the classes, or each class's word or synonyms. By default, the values of `y`.
     calibration : "contextual", "none", a later method's name, or a function of the evidence.
@@ -50,6 +51,7 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         self,
         model: Model | PathLike = DEFAULT_MODEL,
         *,
+        chat: bool = False,
         template: str = TEMPLATE,
         labels: Labels | None = None,
         instruction: str = "",
@@ -60,6 +62,7 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         random_state: int | None = 0,
     ) -> None:
         self.model = model
+        self.chat = chat
         self.template = template
         self.labels = labels
         self.instruction = instruction
@@ -86,8 +89,8 @@ class FewShotClassifier(ClassifierMixin, FewShotEstimator):
         pool = [] if unlabeled is None else as_inputs(unlabeled)
         for row, text in enumerate(pool):
             prompt.values(text, f"Unlabelled row {row} (counted from 0)")
-        scorer = Scorer(as_model(self.model), prompt)
-        hidden = check_model(scorer.model, [choice])
+        model = as_model(self.model, chat=self.chat)
+        hidden, scorer = check_model(model, [choice]), Scorer(model, prompt)
         scorer.check_room([text for text, _ in examples])
         evidence = gather(
             scorer, self.content_free, unlabeled=pool, spare=spare, class_prior=shares

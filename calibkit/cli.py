@@ -3,7 +3,8 @@
 import json
 import sys
 import warnings
-from dataclasses import fields
+from dataclasses import fields, replace
+from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,8 +24,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Model = Annotated[str, Option(help="A name on the Hugging Face Hub, or a folder.")]
+Model = Annotated[str, Option(help="A name on the Hugging Face Hub or the server, or a folder.")]
 Revision = Annotated[str | None, Option(help="The model's branch, tag or commit.")]
+Dtype = Annotated[str | None, Option(help="float32, the default, bfloat16 or float16.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. Default: a GPU if present.")]
+Chat = Annotated[bool, Option("--chat", help="Put the examples in the chat template, as turns.")]
+BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible server: http://HOST:PORT/v1.")]
 ContentFree = Annotated[
     list[str] | None, Option(help="A content-free input, in place of the usual three. Repeatable.")
 ]
@@ -57,6 +62,11 @@ def run(
     ] = "sample_sentiment",
     model: Model = DEFAULT_MODEL,
     revision: Revision = None,
+    dtype: Dtype = None,
+    device: Device = None,
+    chat: Chat = False,
+    base_url: BaseUrl = None,
+    scheduler: Annotated[str | None, Option(help="A Dask cluster: tcp://HOST:8786.")] = None,
     shots: Annotated[str, Option(help="Numbers of examples, such as 0,4.")] = "4",
     seeds: Annotated[str, Option(help="Each seed draws one set of examples.")] = "0,1,2,3,4",
     test_size: Annotated[int, Option(help="Test rows for each run.")] = 300,
@@ -87,6 +97,11 @@ def run(
         _split(task),
         model=model,
         revision=revision,
+        dtype=dtype,
+        device=device,
+        chat=chat,
+        base_url=base_url,
+        scheduler=scheduler,
         shots=_integers("--shots", shots),
         seeds=_integers("--seeds", seeds),
         test_size=test_size,
@@ -128,6 +143,10 @@ def classify(
     seed: Seed = 0,
     model: Model = OWN_DATA_MODEL,
     revision: Revision = None,
+    dtype: Dtype = None,
+    device: Device = None,
+    chat: Chat = False,
+    base_url: BaseUrl = None,
     calibration: Calibration = "contextual",
     class_prior: ClassPrior = None,
     content_free: ContentFree = None,
@@ -140,8 +159,8 @@ def classify(
     if out is None and not show_prompt:
         raise CalibkitError("Give --out FILE, or --show-prompt to see only the prompt.")
     job = _job(context.params)
-    if show_prompt:
-        print(job.preview())
+    if show_prompt:  # with --out, the notes on the files follow anyway
+        print((job if out is None else replace(job, log=StringIO())).preview())
     if out is not None:
         print(job.classify(out, limit=limit))
 
@@ -162,6 +181,10 @@ def diagnose(
     seed: Seed = 0,
     model: Model = OWN_DATA_MODEL,
     revision: Revision = None,
+    dtype: Dtype = None,
+    device: Device = None,
+    chat: Chat = False,
+    base_url: BaseUrl = None,
     calibration: Calibration = "contextual",
     class_prior: ClassPrior = None,
     content_free: ContentFree = None,

@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class CalibkitError(ValueError):
@@ -28,6 +30,16 @@ def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> Ca
     close = get_close_matches(str(name), choices, n=1)
     guess = f" Did you mean {close[0]!r}?" if close else ""
     return CalibkitError(f"Unknown {kind} {name!r}.{guess} Choose from {some(choices, 20)}{hint}.")
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise CalibkitError(
+            f"{purpose} needs the optional package {module}. Install calibkit[{extra}]: in "
+            f"calibkit's folder, run pip install '.[{extra}]'."
+        ) from error
 
 
 def some(items: Sequence[object], most: int = 10) -> str:

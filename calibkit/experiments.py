@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from numbers import Integral
@@ -12,20 +12,18 @@ import pandas as pd
 from tqdm import tqdm
 
 from calibkit.calibration import ClassPrior
+from calibkit.cluster import on_cluster
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, unknown, warn
 from calibkit.files import PathLike
 from calibkit.gathering import check_model
-from calibkit.models import Model, as_model, require_generation
+from calibkit.jobs import Job, Machines
+from calibkit.models import Model, as_model, chat_of, require_generation
 from calibkit.results import Record, ResultsFile, to_frame
 from calibkit.results.outcomes import BOTH, Comparison, Methods
 from calibkit.runs import Run, Setting
 from calibkit.tasks import PAPER_TASKS, Task, load_task
 from calibkit.tasks.task import draw_orders
-
-Job = Callable[[Model], Any]
-Machines = Callable[[Sequence[Job]], Iterator[Any]]
-"""Calls each job with the model, and gives the results as they finish."""
 
 
 def sweep(
@@ -33,6 +31,11 @@ def sweep(
     *,
     model: Model | PathLike = DEFAULT_MODEL,
     revision: str | None = None,
+    dtype: str | None = None,
+    device: str | None = None,
+    chat: bool = False,
+    base_url: str | None = None,
+    scheduler: str | None = None,
     shots: int | Iterable[int] = 4,
     seeds: int | Iterable[int] = (0, 1, 2, 3, 4),
     test_size: int = 300,
@@ -50,6 +53,7 @@ def sweep(
     Each seed draws a set of examples, tried in `orders` orders and in each of `formats` ("all"
     is every one but the default). `patterns`, such as "PPPN", fix the examples' classes and take
     the place of `shots`. With `out`, runs are appended to that file, and those in it are skipped.
+    `scheduler` is the address of a Dask cluster; `load_model` explains the model's options.
     """
     comparison = Comparison.of(calibration, class_prior)
     shots, seeds = _numbers("shots", shots, 0), _numbers("seeds", seeds, 0)
@@ -65,12 +69,16 @@ def sweep(
         choice.announce(has_prior=class_prior is not None and choice.name != "none")
     with ExitStack() as stack:
         file = None if out is None else stack.enter_context(ResultsFile(out))
-        machines = partial(_here, as_model(model, revision))
+        options = {"revision": revision, "dtype": dtype, "device": device, "base_url": base_url}
+        load = partial(as_model, model, chat=chat, **options)
+        machines: Machines = (
+            partial(_here, load())
+            if scheduler is None
+            else stack.enter_context(on_cluster(scheduler, load))
+        )
         runs: list[Run] = []
         for one in tasks:
-            ((name, model_settings, kept),) = machines([partial(_admit, one, comparison)])
-            if progress and one.max_tokens == 1 and not one.classes:
-                print(f"{_one_token(kept, one, name)}; only those are used.", file=sys.stderr)
+            name, model_settings, kept = _admit(one, comparison, machines, progress)
             empty = one.content_free if content_free is None else tuple(_listed(content_free))
             settings = [
                 Setting(name, model_settings, kept, form, kept.test_rows(test_size, form), empty)
@@ -81,7 +89,7 @@ def sweep(
     return to_frame(records, calibration, class_prior)
 
 
-def _here(model: Model, jobs: Sequence[Job]) -> Iterator[Any]:
+def _here(model: Model, jobs: Iterable[Job]) -> Iterator[Any]:
     return (job(model) for job in jobs)
 
 
@@ -113,12 +121,9 @@ def _execute(
 ) -> list[Record]:
     done = dict(file.records) if file else {}
     by_key = {run.header["key"]: run for run in runs}
-    jobs = [
-        partial(run.score, comparison=comparison)
-        for key, run in by_key.items()
-        if key not in done or comparison.needs_model(done[key])
-    ]
-    warned, skipped = set(), len(by_key) - len(jobs)
+    todo = [run for k, run in by_key.items() if k not in done or comparison.needs_model(done[k])]
+    jobs = (run.job(comparison) for run in todo)
+    warned, skipped = set(), len(by_key) - len(todo)
     bar = tqdm(machines(jobs), total=len(by_key), initial=skipped, disable=not progress, unit="run")
     for record, warning in bar:
         old = done.get(record["key"])
@@ -150,23 +155,38 @@ def _formats(task: Task, names: list[str]) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def _admit(task: Task, comparison: Comparison, model: Model) -> tuple[str, dict[str, str], Task]:
-    """Check that the model can do the task. Give what names it, and the rows that it can answer."""
-    check_model(model, comparison.choices)
-    kept = task
-    if not task.classes:
-        require_generation(model, f"The task {task.name}")
-    if not task.classes and task.max_tokens == 1:
-        (base,) = model.count_tokens(["is"])
-        kept = task.keeping(lambda answer: model.count_tokens([f"is {answer}"]) == [base + 1])
-    if kept.test.empty:
-        raise CalibkitError(f"{_one_token(kept, task, model.name)}. Raise max_tokens in its file.")
-    return model.name, dict(model.settings), kept
-
-
-def _one_token(kept: Task, task: Task, model: str) -> str:
+def _admit(
+    task: Task, comparison: Comparison, machines: Machines, progress: bool
+) -> tuple[str, dict[str, str], Task]:
+    """The model's name and settings, and the task with only the rows that it can answer."""
+    one_token = task.max_tokens == 1 and not task.classes
+    answers = sorted({*task.train["label"], *task.test["label"]}) if one_token else []
+    needs = None if task.classes else f"The task {task.name}"
+    ((name, settings, short),) = machines([partial(_inspect, comparison, needs, answers)])
+    if not one_token:
+        return name, settings, task
+    kept = task.keeping(short.__contains__)
     counts = f"{len(kept.test):,} of {len(task.test):,}"
-    return f"{task.name}: {counts} test answers are one token for {model}"
+    note = f"{task.name}: {counts} test answers are one token for {name}"
+    if kept.test.empty:
+        raise CalibkitError(f"{note}. Raise max_tokens in its file.")
+    if progress:
+        print(f"{note}; only those are used.", file=sys.stderr)
+    return name, settings, kept
+
+
+def _inspect(
+    comparison: Comparison, needs_generation: str | None, answers: list[str], model: Model
+) -> tuple[str, dict[str, str], set[str]]:
+    """Check that the model can do a task. Give what names it, and its one-token answers."""
+    check_model(model, comparison.choices)
+    if needs_generation:
+        require_generation(model, needs_generation)
+    chat = chat_of(model)
+    cue, space = ("", chat.lead) if chat else ("is", " ")
+    base, *lengths = model.count_tokens([cue, *(cue + space + answer for answer in answers)])
+    short = {answer for answer, n in zip(answers, lengths, strict=True) if n == base + 1}
+    return model.name, dict(model.settings), short
 
 
 def _listed(value: Any) -> list[Any]:

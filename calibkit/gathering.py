@@ -9,7 +9,7 @@ import numpy as np
 
 from calibkit.calibration import Choice
 from calibkit.calibration.evidence import Evidence, MissingEvidence, Scores, check_unlabeled
-from calibkit.models import HiddenStateModel, Model
+from calibkit.models import Model, reveals_hidden
 from calibkit.prompts import Prompt, Text
 from calibkit.scoring import Reading, Scorer
 
@@ -20,7 +20,7 @@ SPARE_PER_CLASS = 16
 
 def check_model(model: Model, choices: Sequence[Choice]) -> bool:
     """Whether to read hidden states. A method known to need them is refused if there are none."""
-    reveals = isinstance(model, HiddenStateModel)
+    reveals = reveals_hidden(model)
     for choice in choices:
         if choice.may_read_hidden and not choice.own and not reveals:
             raise choice.no_hidden()
@@ -39,7 +39,7 @@ def gather(
     """`read_unlabeled` lets a caller that scores those texts anyway share its pass."""
     prompt, classes = scorer.prompt, list(scorer.prompt.words)
     empty = prompt.content_free(content_free)
-    reveals = isinstance(scorer.model, HiddenStateModel)
+    reveals = reveals_hidden(scorer.model)
 
     def read(texts: Sequence[Text], hidden: bool = False) -> Reading:
         return scorer.read(scorer.contexts(texts)[0], hidden)

@@ -30,6 +30,7 @@ class FewShotGenerator(FewShotEstimator):
         self,
         model: Model | PathLike = DEFAULT_MODEL,
         *,
+        chat: bool = False,
         template: str = "Text: {text}\nAnswer: {label}",
         instruction: str = "",
         calibration: str = "contextual",
@@ -40,6 +41,7 @@ class FewShotGenerator(FewShotEstimator):
         random_state: int | None = 0,
     ) -> None:
         self.model = model
+        self.chat = chat
         self.template = template
         self.instruction = instruction
         self.calibration = calibration
@@ -58,7 +60,7 @@ class FewShotGenerator(FewShotEstimator):
         prompt = Prompt(self.template, None, self.instruction)
         examples, _ = self._examples(prompt, X, _answers(y), balanced=False)
         prompt = replace(prompt, examples=examples)
-        model = require_generation(as_model(self.model), "FewShotGenerator")
+        model = require_generation(as_model(self.model, chat=self.chat), "FewShotGenerator")
         scorer = Scorer(model, prompt, self.max_tokens)
         scorer.check_room([text for text, _ in prompt.examples])
         calibrated = self.calibration == "contextual"

@@ -14,10 +14,14 @@ Text = str | Mapping[str, str]
 Labels = Sequence[Any] | Mapping[Any, str | Sequence[str]]
 """The classes, or each class's word. Of several synonyms, the examples show the first."""
 
+Turns = list[dict[str, str]]
+"""A conversation: each turn's "role" and "content"."""
+
 TEMPLATE = "Text: {text}\nLabel: {label}"
 SEPARATOR = "\n\n"
 CONTENT_FREE = ("N/A", "", "[MASK]")
 
+_NEXT_PIECE = r"^[^\S\n]*(?:\w+|\S|\n)"
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 
 
@@ -76,16 +80,38 @@ class Prompt:
 
     def render(self, text: Text) -> str:
         """The exact string that the model sees. It stops before the space ahead of the label."""
-        return self.preamble + _fill(self._around_label[0], self.values(text))
+        return self.preamble + self._query(text)
 
-    def continuations(self) -> list[list[str]]:
-        """For each class, the strings whose probabilities add up to its score."""
+    def turns(self, text: Text) -> Turns:
+        """The same for a chat model: the user gives each query, and the assistant its label."""
+        said = []
+        for shown, label in self.examples:
+            said += [self._query(shown), self._word(label, "An example")]
+        said.append(self._query(text))
+        if self.instruction:  # not a system turn, which some templates refuse
+            said[0] = self.instruction + SEPARATOR + said[0]
+        roles = ("user", "assistant")
+        return [{"role": roles[n % 2], "content": content} for n, content in enumerate(said)]
+
+    def _query(self, text: Text) -> str:
+        return _fill(self._around_label[0], self.values(text))
+
+    def continuations(self, around: tuple[str, str | None] | None = None) -> list[list[str]]:
+        """For each class, the strings whose probabilities add up to its score.
+
+        `around` is what precedes and ends an answer, where a chat template decides that.
+        """
         _, space, trailer = self._around_label
+        space, end = around or (space, re.findall(_NEXT_PIECE, trailer + SEPARATOR)[0])
         words = [word for synonyms in self.words.values() for word in synonyms]
-        ending = ""
         # "good enough" can never be likelier than "good", unless the label's end is scored too.
-        if any(long != short and long.startswith(short) for long in words for short in words):
-            ending = re.findall(r"^[^\S\n]*(?:\w+|\S|\n)", trailer + SEPARATOR)[0]
+        nested = [a for a in words if any(a != b and b.startswith(a) for b in words)]
+        if nested and end is None:
+            raise CalibkitError(
+                f"The label word {nested[0]!r} begins another, and a chat server does not reveal "
+                "where an answer ends. Choose words that begin differently."
+            )
+        ending = end if nested and end else ""
         return [[space + word + ending for word in synonyms] for synonyms in self.words.values()]
 
     def content_free(self, inputs: Iterable[str] = CONTENT_FREE) -> list[Text]:

@@ -1,24 +1,17 @@
-"""One run: a prompt's examples, its test rows, and the record that scoring them gives."""
+"""One run: a prompt's examples, its test rows, and the key under which its record is stored."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib.metadata import version
+from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from calibkit import __version__
-from calibkit.cache import Cache
-from calibkit.calibration import prior_shares
-from calibkit.errors import NoRoomError
 from calibkit.files import fingerprint
-from calibkit.gathering import SPARE_PER_CLASS, check_model, gather
-from calibkit.models import Model
+from calibkit.gathering import SPARE_PER_CLASS
+from calibkit.jobs import RunJob
 from calibkit.results import FORMAT_VERSION, Record
-from calibkit.results.outcomes import STORED, Comparison
-from calibkit.scoring import Reading, Scorer
+from calibkit.results.outcomes import Comparison
 from calibkit.tasks import Task
 from calibkit.tasks.task import inputs
 
@@ -79,71 +72,17 @@ class Run:
             **drawn,
         }
 
-    def score(self, model: Model, comparison: Comparison) -> tuple[Record, str | None]:
-        """The run's record, and a warning about its label words if one is due."""
+    def job(self, comparison: Comparison) -> RunJob:
         setting, task = self.setting, self.setting.task
-        scorers = {
-            relation: Scorer(
-                model, task.prompt(rows, format=setting.format, relation=relation), task.max_tokens
-            )
-            for relation, rows in self.examples.items()
-        }
-        record = self.header | self._describe()
-        contexts, shortened = {}, []
-        try:
-            for relation, rows in setting.parts.items():
-                texts = inputs(rows, scorers[relation].prompt)
-                scorers[relation].check_room(texts)
-                contexts[relation], positions = scorers[relation].contexts(texts)
-                shortened += rows.index[positions].tolist()
-        except NoRoomError as error:
-            return record | {"fitted": False, "reason": str(error)}, None
-        record |= {"fitted": True, "shortened": shortened}
-        if record["classes"]:
-            found, warning = self._classify(scorers[None], contexts[None], comparison)
-            return record | found, warning
-        answers: list[list[str]] = []
-        for relation in setting.parts:
-            bias = scorers[relation].first_token_bias(setting.content_free)
-            answers += scorers[relation].answers(contexts[relation], [None, bias], task.top_k)
-        plain, calibrated = map(list, zip(*answers, strict=True))
-        return record | {"predictions": {"none": plain, "contextual": calibrated}}, None
-
-    def _classify(
-        self, scorer: Scorer, contexts: list[str], comparison: Comparison
-    ) -> tuple[Record, str | None]:
-        """The scores that the methods read, and the predictions of those that read more."""
-        setting, task = self.setting, self.setting.task
-        hidden = check_model(scorer.model, comparison.choices)
-        # A record has no room for hidden states, so they wait in the cache for the next trial.
-        scorer.cache = Cache("scores") if hidden else None
-
-        @cache
-        def test() -> Reading:
-            return scorer.read(contexts, hidden)
-
-        spare = task.draw_spare(SPARE_PER_CLASS, self.seed, self.examples[None])
-        evidence = gather(
-            scorer,
-            setting.content_free,
-            unlabeled=inputs(setting.test, scorer.prompt),
-            spare=task.prompt(spare, format=setting.format).examples,
-            class_prior=prior_shares(comparison.class_prior, task.classes),
-            read_unlabeled=test,
-        )
-        predictions, used = {}, {"content_free"}
-        # A user's own method goes first: it may ask for what the model lacks.
-        for choice in sorted(comparison.choices, key=lambda choice: not choice.own):
-            fitted = choice.fit(evidence, hidden_states=hidden)
-            used |= evidence.used
-            if fitted.wants_hidden or any(name.endswith("_hidden") for name in evidence.used):
-                answers = fitted(*test()).argmax(axis=1).tolist()
-                predictions[comparison.entry(choice, task.classes)] = answers
-        arrays = {key: getattr(evidence, name) for name, key in STORED.items() if name in used}
-        arrays["log_probs"] = test().scores
-        found = {key: np.round(array, 4).tolist() for key, array in arrays.items()}
-        found |= {"predictions": predictions} if predictions else {}
-        return found, scorer.mass_warning(contexts, test().scores)
+        parts, spare = [], []
+        for relation, rows in setting.parts.items():
+            prompt = task.prompt(self.examples[relation], format=setting.format, relation=relation)
+            parts.append((prompt, inputs(rows, prompt)))
+        if any(choice.may_read_hidden for choice in comparison.choices):
+            drawn = task.draw_spare(SPARE_PER_CLASS, self.seed, self.examples[None])
+            spare = list(task.prompt(drawn, format=setting.format).examples)
+        record, answers = self.header | self._describe(), (task.max_tokens, task.top_k)
+        return RunJob(record, setting.model_settings, parts, spare, *answers, comparison)
 
     def _describe(self) -> Record:
         setting, task = self.setting, self.setting.task
@@ -168,10 +107,4 @@ class Run:
             "test_rows": test.index.tolist(),
             "relations": None if prompt else test["relation"].tolist(),
             "gold": coded(test["label"]),
-            "versions": _versions(),
         }
-
-
-@cache
-def _versions() -> dict[str, str]:
-    return {"calibkit": __version__} | {name: version(name) for name in ("torch", "transformers")}

@@ -13,7 +13,7 @@ from calibkit.calibration import Scores
 from calibkit.calibration.methods import first_token
 from calibkit.errors import CalibkitError, NoRoomError, some
 from calibkit.files import fingerprint
-from calibkit.models import GeneratingModel, HiddenStateModel, Model, require_generation
+from calibkit.models import Model, chat_of, generates, require_generation, reveals_hidden
 from calibkit.prompts import Prompt, Text
 
 LOW_MASS = 0.01
@@ -25,6 +25,12 @@ class Reading(NamedTuple):
     hidden: Scores | None = None
 
 
+def render(model: Model, prompt: Prompt, text: Text) -> str:
+    """The exact string that this model sees: for a chat model, in its template."""
+    chat = chat_of(model)
+    return chat.render(prompt.turns(text)) if chat else prompt.render(text)
+
+
 class Scorer:
     """One prompt on one model. `answer_tokens` is the length of an open answer."""
 
@@ -32,14 +38,15 @@ class Scorer:
         self, model: Model, prompt: Prompt, answer_tokens: int = 0, cache: Cache | None = None
     ) -> None:
         self.model, self.prompt, self.cache = model, prompt, cache
-        self._classes = prompt.continuations()
+        chat = chat_of(model)
+        self._classes = prompt.continuations(chat and (chat.lead, chat.end))
         self._words = [word for synonyms in self._classes for word in synonyms]
         self._answer_tokens = max(model.count_tokens(self._words), default=answer_tokens)
         self._limit = model.window - self._answer_tokens
 
     def check_room(self, inputs: Sequence[Text] = ()) -> None:
         """Refuse a prompt that leaves no room for the median of `inputs`, or for a few words."""
-        empty = self.prompt.render(self.prompt.content_free([""])[0])
+        empty = render(self.model, self.prompt, self.prompt.content_free([""])[0])
         used = self.model.count_tokens([empty])[0] + self._answer_tokens
         lengths = self.model.count_tokens(
             [" ".join(self.prompt.values(t).values()) for t in inputs]
@@ -58,7 +65,7 @@ class Scorer:
         contexts, shortened = [], []
         for position, text in enumerate(inputs):
             values = self.prompt.values(text, f"Row {position} (counted from 0)")
-            contexts.append(self.prompt.render(values))
+            contexts.append(render(self.model, self.prompt, values))
             if not self._fits(contexts[-1]):
                 contexts[-1] = self._shorten(values)
                 shortened.append(position)
@@ -109,7 +116,7 @@ class Scorer:
         if not len(mass) or np.median(mass) >= LOW_MASS:
             return None
         rather = ""
-        if isinstance(self.model, GeneratingModel):
+        if generates(self.model):
             typical = contexts[int(np.argsort(mass)[len(mass) // 2])]
             tokens = likeliest_tokens(self.model, typical, 5).index
             rather = f" It would rather say {some([repr(token) for token in tokens])}."
@@ -121,7 +128,7 @@ class Scorer:
     def _run(self, contexts: Sequence[str], hidden: bool) -> Reading:
         if not hidden:
             by_word, states = self.model.log_probs(contexts, self._words), None
-        elif isinstance(self.model, HiddenStateModel):
+        elif reveals_hidden(self.model):
             by_word, states = self.model.log_probs_and_hidden(contexts, self._words)
         else:
             raise CalibkitError(f"{self.model.name} has no hidden states. Use a local model.")
@@ -138,7 +145,7 @@ class Scorer:
         """Cut the ends off the longest fields, and leave the rest of the prompt whole."""
 
         def cut(length: int) -> str:
-            return self.prompt.render({name: value[:length] for name, value in values.items()})
+            return render(self.model, self.prompt, {k: v[:length] for k, v in values.items()})
 
         low, high = 0, min(max(map(len, values.values())), 100 * self.model.window)
         while low < high:

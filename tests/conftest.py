@@ -11,6 +11,7 @@ from tests.parts import Oracle, needs, save_tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+os.environ["CALIBKIT_DEVICE"] = "cpu"  # the tests of a GPU ask for it by name
 
 
 @pytest.fixture(autouse=True)

@@ -23,8 +23,8 @@ POSITIONAL = {
     "sweep": ["task"],
 }
 LAYERS = """defaults errors files cache prompts calibration metrics models tasks tables scoring
-gathering estimator classifier generation results runs cluster experiments diagnosis findings paper
-plots own_data widgets cli __main__""".split()  # noqa: SIM905
+gathering estimator classifier generation results jobs runs cluster experiments diagnosis findings
+paper plots own_data widgets cli __main__""".split()  # noqa: SIM905
 
 
 def test_the_public_names_are_these_and_their_options_are_keyword_only():

@@ -27,8 +27,8 @@ def assert_same_runs(ours, theirs):
 @pytest.fixture
 def scored(monkeypatch):
     """The runs that reach the model."""
-    runs, score = [], Run.score
-    monkeypatch.setattr(Run, "score", lambda run: runs.append(run) or score(run))
+    runs, job = [], Run.job
+    monkeypatch.setattr(Run, "job", lambda run, *rest: runs.append(run) or job(run, *rest))
     return runs
 
 

@@ -160,4 +160,4 @@ def prior_shares(given: ClassPrior | None, classes: Sequence[Any]) -> Scores | N
         raise CalibkitError(
             f"The class prior's shares ({some(shares)}) must be above 0 and add up to 1."
         )
-    return np.array(shares, dtype=float) / sum(shares)
+    return np.asarray(np.array(shares, dtype=float) / sum(shares))

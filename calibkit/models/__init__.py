@@ -1,13 +1,14 @@
-"""Text in, log-probabilities out. torch is imported only when a model is loaded."""
+"""Text in, log-probabilities out. torch is imported only when a local model is loaded."""
 
 from calibkit.models.loading import as_model, load_model
-from calibkit.models.protocol import GeneratingModel, HiddenStateModel, Model, require_generation
+from calibkit.models.protocol import Model, chat_of, generates, require_generation, reveals_hidden
 
 __all__ = [
-    "GeneratingModel",
-    "HiddenStateModel",
     "Model",
     "as_model",
+    "chat_of",
+    "generates",
     "load_model",
     "require_generation",
+    "reveals_hidden",
 ]

@@ -35,7 +35,7 @@ class Step:
 STEP: ContextVar[Step] = ContextVar("step")
 
 
-def blocks(sees: NDArray[np.bool_], dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def blocks(sees: NDArray[np.bool_], dtype: torch.dtype, device: Any) -> tuple[Tensor, Tensor]:
     """A step's keys and mask, from which tokens (columns) each new token (row) sees."""
     # Rows that only fill the last block repeat a real one: a fully masked row would give NaN.
     filled = np.pad(sees, ((0, -len(sees) % BLOCK), (0, 0)), mode="edge")
@@ -44,7 +44,7 @@ def blocks(sees: NDArray[np.bool_], dtype: torch.dtype) -> tuple[Tensor, Tensor]
     keys = np.argsort(~seen, axis=1, kind="stable")[:, : seen.sum(axis=1).max()]
     visible = np.take_along_axis(by_block, keys[:, None, :], axis=2)
     mask = torch.from_numpy(np.where(visible, 0.0, -np.inf)).to(dtype)
-    return torch.from_numpy(keys.copy()), mask[:, None]
+    return torch.from_numpy(keys.copy()).to(device), mask[:, None].to(device)
 
 
 def attend(
@@ -60,11 +60,12 @@ def attend(
         tensor.index_select(0, step.keys.flatten()).unflatten(0, step.keys.shape)
         for tensor in step.tree[module]
     )
-    near, near_mass = _flash(padded.unflatten(0, (-1, BLOCK)), key, value, scale, step.mask)
+    kernel = _flash if query.device.type == "cpu" else _portable
+    near, near_mass = kernel(padded.unflatten(0, (-1, BLOCK)), key, value, scale, step.mask)
     output = near.reshape(1, -1, heads, features)[:, :count]
     if step.prefix:
         key, value = step.prefix[module]
-        far, far_mass = _flash(query[None], key[None], value[None], scale, None)
+        far, far_mass = kernel(query[None], key[None], value[None], scale, None)
         share = torch.sigmoid(far_mass - near_mass.reshape(1, -1, heads)[:, :count])
         output = output.lerp_(far, share[..., None].to(output.dtype))
     return output, None
@@ -87,3 +88,15 @@ def _flash(
         *(tensor.transpose(1, 2) for tensor in (query, key, value)), attn_mask=mask, scale=scale
     )
     return output.transpose(1, 2), mass.transpose(1, 2)
+
+
+def _portable(
+    query: Tensor, key: Tensor, value: Tensor, scale: float | None, mask: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The same from plain operations, for any device. Several heads may share a head of keys."""
+    grouped = query.unflatten(2, (key.shape[2], -1)).float() * (scale or query.shape[-1] ** -0.5)
+    scores = torch.einsum("bqhgf,bkhf->bhgqk", grouped, key.float())
+    if mask is not None:
+        scores += mask[:, :, None]
+    output = torch.einsum("bhgqk,bkhf->bqhgf", scores.softmax(-1).to(value.dtype), value)
+    return output.flatten(2, 3), scores.logsumexp(-1).flatten(1, 2).transpose(1, 2)

@@ -4,11 +4,10 @@ import hashlib
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 import transformers
 from huggingface_hub import errors as hub_errors
@@ -19,10 +18,11 @@ from transformers.models.auto import modeling_auto
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, some
 from calibkit.files import fingerprint
+from calibkit.models.devices import memory_of, out_of_memory
 from calibkit.models.local import LocalModel
 
 
-def read_model(name: str, revision: str | None, dtype: str) -> LocalModel:
+def read_model(name: str, revision: str | None, dtype: str, device: str) -> LocalModel:
     folder = os.path.isdir(name)
     try:
         if not folder:
@@ -34,7 +34,7 @@ def read_model(name: str, revision: str | None, dtype: str) -> LocalModel:
         with _quiet():
             config = AutoConfig.from_pretrained(name, **source)
             _check_kind(name, config)
-            _check_size(name, config, dtype)
+            _check_size(name, config, dtype, device)
             tokenizer = AutoTokenizer.from_pretrained(name, **source)
             network, report = AutoModelForCausalLM.from_pretrained(
                 name,
@@ -44,6 +44,7 @@ def read_model(name: str, revision: str | None, dtype: str) -> LocalModel:
                 attn_implementation=None,  # a config may name a kernel to download and run
                 **source,
             )
+        network.to(device)
     except CalibkitError:
         raise
     except Exception as error:  # the hub, the network and three file parsers each raise their own
@@ -74,19 +75,17 @@ def _check_kind(name: str, config: Any) -> None:
     )
 
 
-def _check_size(name: str, config: Any, dtype: str) -> None:
+def _check_size(name: str, config: Any, dtype: str, device: str) -> None:
     """Refuse, before the weights are downloaded, a model that cannot fit in memory."""
     with torch.device("meta"):
         outline = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     needed = outline.num_parameters() * getattr(torch, dtype).itemsize
-    memory = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):  # a container's limit, as on Binder
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    memory = memory_of(device)
     if needed > memory:
         half = ", or dtype bfloat16, which takes half" if dtype == "float32" else ""
         raise CalibkitError(
             f"{name} is too large: it needs {needed / 1e9:.1f} GB in {dtype}, and this machine "
-            f"has {memory / 1e9:.1f} GB. Use a smaller model{half}."
+            f"has {memory / 1e9:.1f} GB for {device}. Use a smaller model{half}."
         )
 
 
@@ -108,6 +107,8 @@ def _explain(name: str, error: Exception) -> CalibkitError:
             f"Unknown model {name!r}: it is neither a folder nor a public model on the Hugging "
             f"Face Hub. Check the spelling (as in {DEFAULT_MODEL}), or run `hf auth login`."
         )
+    elif out_of_memory(error):
+        text = f"{name} does not fit in the free memory. Try dtype bfloat16, or another device."
     elif "trust_remote_code" in str(error):
         text = f"{name} needs its own code, which calibkit never runs. Choose another model."
     elif "safetensors" in detail and caused_by(OSError):

@@ -1,18 +1,21 @@
 """A transformers model on this machine."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 
 from calibkit.calibration import Scores
 from calibkit.errors import CalibkitError, NoRoomError
+from calibkit.files import fingerprint
+from calibkit.models.chat import SAMPLE, read_chat
+from calibkit.models.devices import out_of_memory
 from calibkit.models.loading import load_model
 from calibkit.models.packing import PackedEngine, can_pack
 from calibkit.models.plain import PlainEngine, Reader
-from calibkit.models.protocol import FirstToken
+from calibkit.models.protocol import Chat, FirstToken, as_strings
 from calibkit.models.tokens import Encoder, Request
 
 CHUNK_CHARACTERS = 1_500_000
@@ -20,6 +23,10 @@ CHUNK_CHARACTERS = 1_500_000
 
 UNSTATED_WINDOW = 2048
 """For models that state no limit, such as those with ALiBi or state-space layers."""
+
+SMALLEST_PACK = 16
+
+T = TypeVar("T")
 
 
 class LocalModel:
@@ -32,7 +39,8 @@ class LocalModel:
             config, "max_seq_len", 0
         )
         self.window: int = limit if limit > 0 else UNSTATED_WINDOW
-        self.encoder = Encoder(name, tokenizer)
+        self.encoder, self._tokenizer = Encoder(name, tokenizer), tokenizer
+        self.chat: Chat | None = None
         self.engine = (PackedEngine if can_pack(network.config) else PlainEngine)(network.eval())
         ends = network.generation_config.eos_token_id
         self._ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
@@ -44,7 +52,18 @@ class LocalModel:
         return self  # scikit-learn's clone copies every parameter
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(load_model, **self.settings), (self.name,)  # workers load it by name
+        options: dict[str, Any] = dict(self.settings) | {"chat": bool(self.chat)}
+        return partial(load_model, **options), (self.name,)  # workers load it by name
+
+    def as_chat(self) -> Self:
+        """The same weights, reading conversations."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), encoder=Encoder(self.name, self._tokenizer, chat=True))
+        twin.chat = chat = read_chat(self.name, self._tokenizer, twin.encoder)
+        twin.settings = {**self.settings, "chat": fingerprint([chat.render(SAMPLE), *chat[1:]])}
+        if (chat.end or "").strip():
+            twin._ends = self._ends | set(twin.encoder.encode([chat.end or ""])[0][-1:])
+        return twin
 
     def count_tokens(self, texts: Sequence[str]) -> list[int]:
         return [len(tokens) for chunk in _chunks(texts) for tokens in self.encoder.encode(chunk)]
@@ -61,57 +80,43 @@ class LocalModel:
     ) -> tuple[Scores, Scores]:
         return self._score(contexts, continuations, keep_hidden=True)
 
-    @torch.inference_mode()
     def _score(
         self, contexts: Sequence[str], continuations: Sequence[str], keep_hidden: bool
     ) -> tuple[Scores, Scores]:
-        continuations = _strings(continuations)
-        if not continuations:
-            raise CalibkitError("There is nothing to score. Give at least one continuation.")
-        width, parts, states = len(continuations), [np.zeros(0)], []
+        continuations = as_strings(continuations, required=True)
+        width, totals, states = len(continuations), [], []
         for chunk in _chunks(contexts, width):
             pairs = self.encoder.pairs(chunk, continuations)
-            requests = [Request(tokens[:-1], scored) for tokens, scored in pairs]
-            parts.append(np.zeros(len(pairs)))
-            found = {}
-            for group, read in self._batches(requests, 1):
-                rows, hidden, where = self._read(read, [requests[index] for index in group])
-                for index, mine in zip(group, where, strict=True):
-                    tokens, scored = pairs[index]
-                    parts[-1][index] = rows[mine, tokens[-scored:]].sum(dtype=float)
-                    if keep_hidden and index % width == 0:
-                        found[index] = hidden[mine[0]]
-            states += [found[index] for index in sorted(found)]
-        return np.concatenate(parts).reshape(-1, width), np.array(states, dtype=np.float64)
+            found = self._each([Request(t[:-1], n, t[-1]) for t, n in pairs], 1, self._sum)
+            totals += [total for total, _ in found]
+            states += [state.copy() for _, state in found[::width] if keep_hidden]
+        return np.reshape(totals, (-1, width)), np.array(states, dtype=np.float64)
 
-    @torch.inference_mode()
+    def _sum(self, read: Reader, requests: list[Request]) -> list[tuple[float, Any]]:
+        """Each continuation's log-probability, and the hidden state before it."""
+        rows, hidden, where = self._read(read, requests)
+        tokens = [t for r in requests for t in (*r.tokens[len(r.tokens) - r.reads + 1 :], r.last)]
+        picked = iter(rows[[row for mine in where for row in mine], tokens].tolist())
+        states = hidden.float().cpu().numpy()
+        return [(sum(next(picked) for _ in mine), states[mine[0]]) for mine in where]
+
     def next_log_probs(self, contexts: Sequence[str]) -> Scores:
-        requests = [Request(tokens) for tokens in self.encoder.contexts(_strings(contexts))]
-        found: dict[int, Scores] = {}
-        for group, read in self._batches(requests, 1):
-            rows, _, where = self._read(read, [requests[index] for index in group])
-            found |= {index: rows[row] for index, (row,) in zip(group, where, strict=True)}
-        return np.array([found[index] for index in range(len(requests))], dtype=np.float64)
+        requests = [Request(tokens) for tokens in self.encoder.contexts(as_strings(contexts))]
+        return np.array(self._each(requests, 1, self._next), dtype=np.float64)
 
-    @torch.inference_mode()
     def generate(
         self, contexts: Sequence[str], first: Sequence[FirstToken], max_tokens: int
     ) -> list[list[str]]:
         answers: list[list[str]] = []
         for chunk in _chunks(contexts):
             requests = [Request(tokens) for tokens in self.encoder.contexts(chunk)]
-            found: dict[int, list[str]] = {}
-            for group, read in self._batches(requests, max_tokens):
-                lines = self._continue(read, [requests[i] for i in group], first, max_tokens)
-                found |= dict(zip(group, lines, strict=True))
-            answers += [found[index] for index in range(len(requests))]
+            answers += self._each(requests, max_tokens, partial(self._continue, first, max_tokens))
         return answers
 
     def _continue(
-        self, read: Reader, requests: list[Request], first: Sequence[FirstToken], max_tokens: int
+        self, first: Sequence[FirstToken], max_tokens: int, read: Reader, requests: list[Request]
     ) -> list[list[str]]:
-        rows, _, where = self._read(read, requests)
-        answers = [[[choose(rows[row])] for choose in first] for (row,) in where]
+        answers = [[[choose(row)] for choose in first] for row in self._next(read, requests)]
         going = [(r.tokens, a) for r, mine in zip(requests, answers, strict=True) for a in mine]
         for _ in range(max_tokens - 1):
             going = [
@@ -121,50 +126,67 @@ class LocalModel:
             ]
             if not going:
                 break
-            rows, _, where = self._read(
-                read, [Request(context + answer) for context, answer in going]
-            )
-            for (_, answer), (row,) in zip(going, where, strict=True):
-                answer.append(int(rows[row].argmax()))
+            rows = self._next(read, [Request(context + answer) for context, answer in going])
+            for (_, answer), row in zip(going, rows, strict=True):
+                answer.append(int(row.argmax()))
         return [
             [self.decode([t for t in a if t not in self._ends]).partition("\n")[0] for a in mine]
             for mine in answers
         ]
 
-    def _batches(self, requests: list[Request], more: int) -> Iterator[tuple[list[int], Reader]]:
-        """The engine's batches, if every request fits the window with `more` tokens after it."""
-        if not requests:
-            return
-        longest = max(len(request.tokens) for request in requests) + more
+    def _next(self, read: Reader, requests: list[Request]) -> list[Scores]:
+        rows, _, where = self._read(read, requests)
+        rows = rows.cpu().numpy()
+        return [rows[row] for (row,) in where]
+
+    def _each(
+        self, requests: list[Request], more: int, work: Callable[[Reader, list[Request]], list[T]]
+    ) -> list[T]:
+        """`work` on each of the engine's batches, which shrink if memory runs out.
+
+        Every request must fit the window with `more` tokens after it.
+        """
+        longest = max((len(request.tokens) for request in requests), default=0) + more
         if longest > self.window:
             raise NoRoomError(
                 f"A context and its continuation have {longest:,} tokens, but {self.name} takes "
                 f"{self.window:,}. Shorten the text or use fewer examples."
             )
-        yield from self.engine.batches(requests)
+        found: dict[int, T] = {}
+        while left := [index for index in range(len(requests)) if index not in found]:
+            try:
+                with torch.inference_mode():
+                    for group, read in self.engine.batches([requests[index] for index in left]):
+                        places = [left[place] for place in group]
+                        results = work(read, [requests[index] for index in places])
+                        found |= dict(zip(places, results, strict=True))
+            except RuntimeError as error:
+                if not out_of_memory(error):
+                    raise
+                if self.engine.size <= SMALLEST_PACK:
+                    self.engine.halvings = 0
+                    raise CalibkitError(
+                        f"{self.name} ran out of memory on {self.engine.network.device}. Use "
+                        "fewer examples, dtype bfloat16, a smaller model or another device."
+                    ) from error
+                self.engine.halvings += 1
+        return [found[index] for index in range(len(requests))]
 
     def _read(self, read: Reader, requests: list[Request]) -> tuple[Any, Any, list[list[int]]]:
         logits, hidden, where = read(requests)
-        rows = torch.log_softmax(logits, dim=-1, dtype=torch.float32).numpy()
-        if np.isnan(rows[:, 0]).any():  # one NaN or overflow among the logits spoils its whole row
+        rows = torch.log_softmax(logits, dim=-1, dtype=torch.float32)
+        if rows[:, 0].isnan().any():  # one NaN or overflow among the logits spoils its whole row
             raise CalibkitError(
                 f"{self.name} gave NaN in {self.settings['dtype']}. "
                 "Load it in float32; if that fails too, its weights are damaged."
             )
-        return rows, hidden.float().numpy(), where
-
-
-def _strings(texts: Sequence[str]) -> list[str]:
-    listed = list(texts)
-    if isinstance(texts, str) or not all(isinstance(text, str) for text in listed):
-        raise CalibkitError("Give contexts and continuations as lists of strings, none missing.")
-    return listed
+        return rows, hidden, where
 
 
 def _chunks(texts: Sequence[str], copies: int = 1) -> Iterator[list[str]]:
     chunk: list[str] = []
     size = 0
-    for text in _strings(texts):
+    for text in as_strings(texts):
         chunk.append(text)
         size += (len(text) + 20) * copies
         if size >= CHUNK_CHARACTERS:

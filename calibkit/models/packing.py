@@ -15,6 +15,9 @@ from calibkit.models.tuning import tune
 PACK_TOKENS = 1024
 """Matrix products and attention run faster with more rows, and stop gaining at about this many."""
 
+GPU_PACK_TOKENS = 4096
+"""A GPU needs more rows to keep busy."""
+
 FAMILIES = ("gpt2", "gpt_neox", "opt", "llama", "mistral", "qwen2", "qwen3", "gemma")
 """Those tested against the plain path. An unknown one may mix tokens outside its attention."""
 
@@ -38,7 +41,14 @@ class PackedEngine:
         network.config._attn_implementation = "calibkit"
         tune(network)
         self.network = network
+        self.halvings = 0
         self.forget()
+
+    @property
+    def size(self) -> int:
+        """The tokens in a pack."""
+        on_cpu = self.network.device.type == "cpu"
+        return (PACK_TOKENS if on_cpu else GPU_PACK_TOKENS) >> self.halvings
 
     def forget(self) -> None:
         self._prefix: tuple[list[int], Memory] = [], {}
@@ -51,17 +61,17 @@ class PackedEngine:
         # Sorted, requests that begin alike are neighbours, and the two ends share the least.
         order = sorted(range(len(requests)), key=lambda index: requests[index].tokens)
         first, last = requests[order[0]].tokens, requests[order[-1]].tokens
-        start = min(shared_length(first, last), *(len(tokens) - n for tokens, n in requests))
-        for group, prefix in _packs(requests, order, start):
+        start = min(shared_length(first, last), *(len(tokens) - n for tokens, n, _ in requests))
+        for group, prefix in _packs(requests, order, start, self.size):
             yield group, Tree(self.network, self._run_prefix(prefix), len(prefix)).read
 
     def _run_prefix(self, tokens: list[int]) -> Memory:
         known, memory = self._prefix
         done = shared_length(known, tokens)
         memory = {layer: (k[:done], v[:done]) for layer, (k, v) in memory.items() if done}
-        for start in range(done, len(tokens), PACK_TOKENS):
+        for start in range(done, len(tokens), self.size):
             tree = Tree(self.network, memory, start)
-            tree.run([Request(tokens[: start + PACK_TOKENS])])
+            tree.run([Request(tokens[: start + self.size])])
             for layer, (key, value) in tree.memory.items():
                 remember(memory, layer, key.contiguous(), value.contiguous())
         self._prefix = tokens, memory  # in one assignment, so that an interrupt cannot tear it
@@ -69,26 +79,24 @@ class PackedEngine:
 
 
 def _packs(
-    requests: Sequence[Request], order: list[int], start: int
+    requests: Sequence[Request], order: list[int], start: int, most: int
 ) -> Iterator[tuple[list[int], list[int]]]:
     """Runs of sorted requests that fill a pack, each with its prefix: usually `start` tokens."""
     group: list[int] = []
     prefix: list[int] = []
     size = 0
     for index in order:
-        tokens, reads = requests[index]
+        tokens, reads, _ = requests[index]
         shared = shared_length(requests[group[-1]].tokens, tokens) if group else 0
         new = len(tokens) - shared
-        fits = min(shared, len(tokens) - reads) >= len(prefix) and (
-            not new or size + new <= PACK_TOKENS
-        )
+        fits = min(shared, len(tokens) - reads) >= len(prefix) and (not new or size + new <= most)
         if group and not fits:
             yield group, prefix
             group = []
         if not group:
             # A tree's memory grows with its depth squared, so a long input lengthens the prefix.
-            long = len(tokens) - start > PACK_TOKENS
-            prefix = tokens[: len(tokens) - max(reads, PACK_TOKENS // 8) if long else start]
+            long = len(tokens) - start > most
+            prefix = tokens[: len(tokens) - max(reads, most // 8) if long else start]
             size, new = 0, len(tokens) - len(prefix)
         group.append(index)
         size += new
@@ -114,7 +122,7 @@ class Tree:
         nodes: list[tuple[int, int, int]] = []  # token, position, parent
         rows: dict[int, int] = {}
         where = []
-        for tokens, reads in requests:
+        for tokens, reads, _ in requests:
             node, mine = -1, []
             for position in range(self.start, len(tokens)):
                 edge, is_read = (node, tokens[position]), position >= len(tokens) - reads
@@ -131,9 +139,10 @@ class Tree:
             if parent >= 0:
                 self.sees[node] = self.sees[parent]
             self.sees[node, node] = True
-        ids, positions, _ = torch.tensor(nodes).T[:, None]
-        read = torch.tensor(list(rows))
-        keys, mask = blocks(self.sees[old:], self.network.dtype)
+        device = self.network.device
+        ids, positions, _ = torch.tensor(nodes, device=device).T[:, None]
+        read = torch.tensor(list(rows), dtype=torch.long, device=device)
+        keys, mask = blocks(self.sees[old:], self.network.dtype, device)
         undo = STEP.set(Step(self.prefix, self.memory, keys, mask, read))
         try:
             output = self.network.base_model(input_ids=ids, position_ids=positions, use_cache=False)

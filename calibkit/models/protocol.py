@@ -1,23 +1,26 @@
 """What the rest of the package asks of a model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, TypeGuard
 
 from calibkit.calibration import Scores
 from calibkit.errors import CalibkitError
+from calibkit.prompts import Turns
 
 FirstToken = Callable[[Scores], int]
 """Chooses an answer's first token from the log-probabilities of the whole vocabulary."""
 
 
-@runtime_checkable
 class Model(Protocol):
     name: str
-    window: int
-    """The most tokens that a context and its continuation may have together."""
 
-    settings: Mapping[str, str]
-    """All besides its name that decides its scores, such as revision and precision."""
+    @property
+    def window(self) -> int:
+        """The most tokens that a context and its continuation may have together."""
+
+    @property
+    def settings(self) -> Mapping[str, str]:
+        """All besides its name that decides its scores, such as revision and precision."""
 
     def count_tokens(self, texts: Sequence[str]) -> list[int]:
         """The length of each text as a context."""
@@ -26,7 +29,6 @@ class Model(Protocol):
         """log P(continuation | context), a row for each context."""
 
 
-@runtime_checkable
 class GeneratingModel(Model, Protocol):
     """A model that also reveals its next token, and continues a text."""
 
@@ -42,7 +44,6 @@ class GeneratingModel(Model, Protocol):
         """For each context and each rule for the first token, the greedy rest of the line."""
 
 
-@runtime_checkable
 class HiddenStateModel(Model, Protocol):
     def log_probs_and_hidden(
         self, contexts: Sequence[str], continuations: Sequence[str]
@@ -50,10 +51,43 @@ class HiddenStateModel(Model, Protocol):
         """`log_probs` and, from the same pass, the last hidden state at each context's end."""
 
 
+class Chat(NamedTuple):
+    """A model's `chat` attribute, if it reads conversations."""
+
+    render: Callable[[Turns], str]
+    """The context after which the assistant answers."""
+
+    lead: str
+    end: str | None
+    """What stands before an answer, and what ends it. A server does not tell the latter."""
+
+
+# These look for a method, not for a whole protocol: a served model's `window` costs a request.
+def generates(model: Model) -> TypeGuard[GeneratingModel]:
+    return hasattr(model, "next_log_probs")
+
+
+def reveals_hidden(model: Model) -> TypeGuard[HiddenStateModel]:
+    return hasattr(model, "log_probs_and_hidden")
+
+
+def chat_of(model: Model) -> Chat | None:
+    return getattr(model, "chat", None)
+
+
 def require_generation(model: Model, purpose: str) -> GeneratingModel:
-    if not isinstance(model, GeneratingModel):
+    if not generates(model):
         raise CalibkitError(
-            f"{purpose} needs next-token probabilities and greedy continuation, which "
-            f"{model.name} does not offer. Use a model from load_model."
+            f"{purpose} needs next-token probabilities over the whole vocabulary, which "
+            f"{model.name} does not offer. Use a local model."
         )
     return model
+
+
+def as_strings(texts: Sequence[str], required: bool = False) -> list[str]:
+    listed = list(texts)
+    if isinstance(texts, str) or not all(isinstance(text, str) for text in listed):
+        raise CalibkitError("Give contexts and continuations as lists of strings, none missing.")
+    if required and not listed:
+        raise CalibkitError("There is nothing to score. Give at least one continuation.")
+    return listed

@@ -1,11 +1,16 @@
 """Text to tokens, with the care that exact scores need."""
 
+import json
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 
 from calibkit.errors import CalibkitError
+
+BREAK = "\ufdd0\ufdef"
+"""Two noncharacters. Inside a special token's text they hide it, and tokenising drops them."""
 
 
 class Request(NamedTuple):
@@ -13,6 +18,8 @@ class Request(NamedTuple):
 
     tokens: list[int]
     reads: int = 1
+    last: int = -1
+    """In scoring, the continuation's last token, which is looked up but never run."""
 
 
 def shared_length(first: list[int], second: list[int]) -> int:
@@ -29,22 +36,42 @@ def shared_length(first: list[int], second: list[int]) -> int:
 
 
 class Encoder:
-    """A tokenizer that keeps text as text, and adds the start token where the model expects one."""
+    """A tokenizer that keeps text as text, and adds the start token where the model expects one.
 
-    def __init__(self, name: str, tokenizer: Any) -> None:
+    A chat template writes special tokens as text, the start token too. So with `chat` they are
+    read as tokens, and users' text goes through `escape`.
+    """
+
+    def __init__(self, name: str, tokenizer: Any, chat: bool = False) -> None:
         if not hasattr(tokenizer, "backend_tokenizer") or not tokenizer.encode(
             "a", add_special_tokens=False
         ):
             raise CalibkitError(f"{name} has no usable tokenizer. Add its tokenizer.json.")
-        self._backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-        self._backend.encode_special_tokens = True  # "<|endoftext|>" in a text is only text
+        source = tokenizer.backend_tokenizer.to_str()
+        self._backend = self._for_chat(source) if chat else Tokenizer.from_str(source)
+        self._backend.encode_special_tokens = not chat  # "<|endoftext|>" in a text is only text
         self._backend.no_truncation()
         self._backend.no_padding()
         self._anchor = tokenizer.encode("a", add_special_tokens=False)
         marked = tokenizer.encode("a")
-        self._start: list[int] = marked[: marked.index(self._anchor[0])][-1:]
+        self._start: list[int] = [] if chat else marked[: marked.index(self._anchor[0])][-1:]
         markers = [tokenizer.bos_token_id, tokenizer.eos_token_id]
         self._nothing = [token for token in markers if token is not None][:1]
+
+    def _for_chat(self, source: str) -> Any:
+        description = json.loads(source)
+        special = [token for token in description["added_tokens"] if token["special"]]
+        for token in special:
+            token["normalized"] = False  # found before the normaliser drops BREAK
+        texts = [(re.escape(t["content"][0]), re.escape(t["content"][1:])) for t in special]
+        self._special = re.compile("|".join(f"{a}(?={b})" for a, b in texts) or "(?!)")
+        backend = Tokenizer.from_str(json.dumps(description))
+        own = [] if backend.normalizer is None else [backend.normalizer]
+        backend.normalizer = normalizers.Sequence([normalizers.Replace(BREAK, ""), *own])
+        return backend
+
+    def escape(self, text: str) -> str:
+        return self._special.sub(lambda first: first[0] + BREAK, text)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         try:

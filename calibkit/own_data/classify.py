@@ -11,7 +11,8 @@ from calibkit.calibration import Scores
 from calibkit.diagnosis import class_shares
 from calibkit.errors import some, warn
 from calibkit.files import PathLike
-from calibkit.own_data.plan import Example, Plan, Values, identity
+from calibkit.own_data.material import Example, Values, identity
+from calibkit.own_data.plan import Plan
 from calibkit.own_data.resumable import score_texts
 from calibkit.tables import Typed, check_fits, write_table
 from calibkit.tables.table import fresh_names

@@ -9,8 +9,9 @@ from calibkit import metrics
 from calibkit.calibration import METHODS, Choice, choose
 from calibkit.errors import CalibkitError
 from calibkit.metrics import Array
-from calibkit.models import HiddenStateModel
-from calibkit.own_data.plan import Example, Plan
+from calibkit.models import reveals_hidden
+from calibkit.own_data.material import Example
+from calibkit.own_data.plan import Plan
 
 COSTLY_TOKENS = 10_000
 """A method that would score more than this for its own evidence is left out, and named."""
@@ -35,7 +36,7 @@ def predict(plan: Plan, choice: Choice, folds: Sequence[Fold]) -> Array:
     for fold in folds:
         scorer = plan.scorer(fold.shown)
         evidence = plan.evidence(scorer, unlabeled, plan.spare(fold.pool, fold.shown))
-        fitted = choice.fit(evidence, isinstance(plan.model, HiddenStateModel))
+        fitted = choice.fit(evidence, reveals_hidden(plan.model))
         contexts = scorer.contexts([plan.text(example.values) for example in fold.held_out])[0]
         answers.append(fitted(*scorer.read(contexts, fitted.wants_hidden)).argmax(axis=1))
     return np.concatenate(answers)

@@ -11,7 +11,8 @@ from calibkit.calibration import Scores, choose, content_free_proba
 from calibkit.errors import CalibkitError
 from calibkit.metrics import Array
 from calibkit.own_data.compare import Fold, Methods, compare, predict
-from calibkit.own_data.plan import Example, Plan
+from calibkit.own_data.material import Example
+from calibkit.own_data.plan import Plan
 from calibkit.tasks.task import draw_orders
 
 ENOUGH_ROWS = 30

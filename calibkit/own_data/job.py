@@ -7,7 +7,8 @@ from calibkit.errors import CalibkitError
 from calibkit.files import PathLike, check_writable, replacing
 from calibkit.own_data.classify import classify
 from calibkit.own_data.diagnose import diagnose
-from calibkit.own_data.plan import Options, Plan, check_count
+from calibkit.own_data.options import Options, check_count
+from calibkit.own_data.plan import Plan
 from calibkit.own_data.report import advise, report
 from calibkit.tables import check_fits
 

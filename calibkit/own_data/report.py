@@ -41,7 +41,7 @@ def report(plan: Plan, found: Diagnosis) -> str:
         chart=chart and chart.data_uri(),
         words=words,
         rare=rarely_said(found.words),
-        prompt=plan.with_examples(plan.shown).render(plan.prompt.content_free(["…"])[0]),
+        prompt=plan.outline(plan.shown),
     )
 
 

@@ -12,7 +12,8 @@ from calibkit.calibration import Scores
 from calibkit.errors import warn
 from calibkit.files import fingerprint
 from calibkit.gathering import check_model
-from calibkit.own_data.plan import Example, Plan, Values
+from calibkit.own_data.material import Example, Values
+from calibkit.own_data.plan import Plan
 from calibkit.scoring import Reading
 
 LABELS_PER_STEP = 128

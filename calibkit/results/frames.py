@@ -16,7 +16,7 @@ from calibkit.tasks import SAMPLE_TASKS
 _COPIED = ["task", "model", "shots", "seed", "design", "format", "order", "pattern"]
 _SETTINGS = ["revision", "dtype", "setting", "key"]
 _MEASURED = ["calibration", "class_prior", "n", "correct", "accuracy", "fitted", "shortened"]
-SCALARS = _COPIED + _MEASURED + _SETTINGS
+SCALARS = [*_COPIED, *_MEASURED, "chat", "server", *_SETTINGS]
 COLUMNS = [*SCALARS, "gold", "predicted", "proba", "record"]
 
 
@@ -44,6 +44,7 @@ def to_frame(
     comparison = Comparison.of(calibration, class_prior)
     rows = [
         {column: record[column] for column in _COPIED + _SETTINGS}
+        | {"chat": "chat" in record, "server": record.get("server")}
         | {"calibration": choice.name, "fitted": record["fitted"], "record": record}
         | {"class_prior": comparison.prior_name(record["classes"]) * (choice.name != "none")}
         | {"n": len(record["gold"]), "shortened": len(record.get("shortened", []))}

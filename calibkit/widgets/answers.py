@@ -5,7 +5,7 @@ from scipy.special import softmax
 
 from calibkit import plots
 from calibkit.calibration.methods import first_token_scores
-from calibkit.models import GeneratingModel, Model
+from calibkit.models.protocol import GeneratingModel, Model
 from calibkit.scoring import Scorer, likeliest_tokens
 from calibkit.tasks import load_task
 from calibkit.widgets.panel import Panel, View, menu, slider, text_box, typed, with_words

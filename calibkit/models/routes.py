@@ -1,0 +1,192 @@
+"""Three ways to get a label's probability out of a server. None takes silence for zero."""
+
+import json
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from calibkit.errors import CalibkitError, warn
+from calibkit.models.server import Json, Refused, Server
+from calibkit.models.tokens import shared_length
+
+COUNTS = (20, 500, 10_000, 300_000)
+"""How many alternatives to ask for, in turn, until a token shows or the server gives no more."""
+
+FEWEST = 5
+"""OpenAI's limit on /completions, for a server that refuses the first of those."""
+
+UNKNOWN = -9999
+"""OpenAI and vLLM report this where they have no number."""
+
+Alternatives = tuple[dict[str, float], int | None]
+"""Next tokens with their log-probabilities, and the length of the prompt if the server tells."""
+
+
+class Routes:
+    """Each route gives a context's row of log-probabilities. `identity` keeps caches apart."""
+
+    def __init__(self, server: Server, name: str, identity: object, chat: bool) -> None:
+        self.server, self.identity, self.chat = server, identity, chat
+        self._base = {"model": name, "max_tokens": 1}
+        self._refused: set[int] = set()
+
+    def tokenize(self, text: str) -> list[int] | None:
+        """llama.cpp reads `content`, and vLLM `prompt`."""
+        body = {"content": text, "prompt": text, "add_special": True, "parse_special": False}
+        return self.server.optional("../tokenize", {"model": self._base["model"]} | body).get(
+            "tokens"
+        )
+
+    def echoes(self) -> bool:
+        """OpenAI refuses `echo`, and llama.cpp ignores it without a word."""
+        try:
+            return len(self._echo("One, two, three", _echoed_tokens)) > 1
+        except Refused:
+            return False
+
+    def by_echo(self, context: str, labels: list[str]) -> list[float]:
+        """The server scores the prompt itself, so no label can be too unlikely."""
+        given = self._echo(context.rstrip(" "), _echoed_tokens) if context.strip(" ") else []
+
+        def total(reply: Json) -> float | None:
+            start = shared_length(given, _echoed_tokens(reply))
+            values = [value for _, value, _ in _entries(reply)[start:-1]]
+            return sum(values) if values and all(map(_known, values)) else None
+
+        totals = [self._echo(context + label, total, len(given)) for label in labels]
+        if None in totals:
+            raise self._unrevealed(labels[totals.index(None)])
+        return totals
+
+    def by_ids(self, context: str, labels: list[str]) -> list[float]:
+        """Token by token among the alternatives, with the server's own tokenizer."""
+        given, *wholes = (
+            self.tokenize(text) or []
+            for text in (context.rstrip(" "), *(context + label for label in labels))
+        )
+        starts = [shared_length(given, whole) for whole in wholes]
+        if any(not 0 < start < len(whole) for start, whole in zip(starts, wholes, strict=True)):
+            raise CalibkitError("A served model needs some text in each context and continuation.")
+        wanted = {str(token) for whole in wholes for token in whole[min(starts) :]}
+        # llama.cpp reports nothing if the token that it draws is half a character, so steer the
+        # draw to a whole one. It reports probabilities from before any bias.
+        steer = {"logit_bias": {str((self.tokenize("a") or [0])[-1]): 100}}
+
+        def step(tokens: list[int], label: str) -> float:
+            body = {"prompt": tokens[:-1], **steer}
+            for found, _ in self._alternatives(body, wanted.__contains__, labels, by_id=True):
+                if str(tokens[-1]) in found:
+                    return found[str(tokens[-1])]
+            raise self._unrevealed(label)
+
+        return [
+            sum(step(whole[: end + 1], label) for end in range(start, len(whole)))
+            for label, start, whole in zip(labels, starts, wholes, strict=True)
+        ]
+
+    def by_text(self, context: str, labels: list[str]) -> list[float]:
+        """Piece by piece among the alternatives, where the tokenizer is unknown."""
+        bare = context.rstrip(" ")
+        labels = [context[len(bare) :] + label for label in labels]
+
+        def after(said: str) -> Iterator[Alternatives]:
+            body = self._conversation(bare, said) if self.chat else {"prompt": bare + said}
+            return self._alternatives(body, lambda t: any(t in label for label in labels), labels)
+
+        def rest(label: str, said: str, length: int | None) -> float | None:
+            """A split counts only if the server reads each piece as exactly one more token."""
+            for found, now in after(said):
+                if said and now is None:
+                    warn(f"{self.server.url} counts no tokens, so how {label!r} splits is a guess.")
+                elif said and now != (length or 0) + 1:
+                    return None
+                if said == label:
+                    return 0.0
+                if not said and label in found:
+                    return found[label]
+                pieces = [piece for piece in found if piece and label.startswith(said + piece)]
+                for piece in sorted(pieces, key=len, reverse=True)[:1]:
+                    with suppress(Refused):  # OpenAI does not continue an assistant's turn
+                        if (more := rest(label, said + piece, now)) is not None:
+                            return found[piece] + more
+            return None
+
+        row = []
+        for label in labels:
+            if (total := rest(label, "", None)) is None:
+                raise self._unrevealed(label)
+            row.append(total)
+        return row
+
+    def _conversation(self, context: str, said: str) -> Json:
+        turns = json.loads(context)
+        if not said:
+            return {"messages": turns}
+        going_on = {"continue_final_message": True, "add_generation_prompt": False}
+        return {"messages": [*turns, {"role": "assistant", "content": said}], **going_on}
+
+    def _alternatives(
+        self, body: Json, wanted: Callable[[str], bool], purpose: object, by_id: bool = False
+    ) -> Iterator[Alternatives]:
+        """Ever longer lists of next tokens, for as long as the server gives more."""
+
+        def read(reply: Json) -> tuple[dict[str, float], int | None, int]:
+            listed = _entries(reply, "id" if by_id else "token")[0][2]
+            listed[0]  # an empty list is no answer
+            # Backwards, so that of two tokens with the same text the likelier counts.
+            found = {str(t): value for t, value in listed[::-1] if wanted(str(t)) and _known(value)}
+            return found, (reply.get("usage") or {}).get("prompt_tokens") or None, len(listed)
+
+        def ask(count: int) -> Any:
+            if count in self._refused:
+                raise Refused
+            top = {"logprobs": True, "top_logprobs": count} if self.chat else {"logprobs": count}
+            path = "/chat/completions" if self.chat else "/completions"
+            return self.server.kept(path, self._base | body | top, read, [self.identity, purpose])
+
+        for count in COUNTS:
+            try:
+                found, length, listed = ask(count)
+            except Refused:
+                if count != COUNTS[0]:
+                    self._refused.add(count)
+                    return
+                found, length, listed = ask(FEWEST)
+                self._refused.add(count)
+            yield found, length
+            if listed <= count // 2:  # not just fewer: the older shape merges tokens of one text
+                return
+
+    def _echo(self, prompt: str, read: Callable[[Json], Any], purpose: object = None) -> Any:
+        body = self._base | {"prompt": prompt, "echo": True, "logprobs": 1}
+        return self.server.kept("/completions", body, read, [self.identity, purpose])
+
+    def _unrevealed(self, label: str) -> CalibkitError:
+        return CalibkitError(
+            f"{self.server.url} does not reveal the probability of the label {label.strip()!r} "
+            "for one of the inputs, and it is not zero. Choose common one-token label words and "
+            "show each in an example, or use a server that reveals more (llama.cpp, vLLM)."
+        )
+
+
+def _entries(reply: Json, key: str = "token") -> list[tuple[Any, Any, list[tuple[Any, Any]]]]:
+    """Each token, its log-probability and its alternatives, from either shape of reply."""
+    found = reply["choices"][0]["logprobs"]
+    if found.get("content"):
+        return [
+            (one[key], one["logprob"], [(top[key], top["logprob"]) for top in one["top_logprobs"]])
+            for one in found["content"]
+        ]
+    tops = [list((top or {}).items()) for top in found["top_logprobs"] or []]
+    tops += [[]] * (len(found["tokens"]) - len(tops))
+    return list(zip(found["tokens"], found["token_logprobs"], tops, strict=False))
+
+
+def _echoed_tokens(reply: Json) -> list[int]:
+    """The prompt's tokens as checksums, so that no text is cached. The last one was generated."""
+    return [zlib.crc32(token.encode(errors="replace")) for token, _, _ in _entries(reply)[:-1]]
+
+
+def _known(value: object) -> bool:
+    return isinstance(value, int | float) and UNKNOWN < value < 1e-3

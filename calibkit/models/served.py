@@ -1,0 +1,118 @@
+"""A model behind an OpenAI-compatible server. No request is made until one is needed."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from calibkit.calibration import Scores
+from calibkit.errors import CalibkitError, warn
+from calibkit.files import fingerprint
+from calibkit.models.protocol import Chat, as_strings
+from calibkit.models.routes import Routes
+from calibkit.models.server import Json, Server
+
+UNSTATED_WINDOW = 1_000_000
+"""Where a server states no window, nothing is shortened and the server refuses what is too long."""
+
+_CONTROL = re.compile(r"<\|[^|\s]+\|>|</?s>|<[be]os>|<(start|end)_of_turn>|\[/?INST\]")
+
+
+class ServedModel:
+    """See `Model`. In chat mode a context is a conversation, as JSON."""
+
+    def __init__(self, name: str, base_url: str, revision: str | None, chat: bool) -> None:
+        self.name, self._server, self._revision = name, Server(base_url), revision
+        self.chat = Chat(partial(json.dumps, ensure_ascii=False), "", None) if chat else None
+
+    def __repr__(self) -> str:
+        return f"<model {self.name} at {self._server.url}>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ServedModel, (self.name, self._server.url, self._revision, bool(self.chat))  # no key
+
+    def as_chat(self) -> "ServedModel":
+        return ServedModel(self.name, self._server.url, self._revision, chat=True)
+
+    @cached_property
+    def window(self) -> int:
+        card = self._card
+        return int(card.get("n_ctx") or card.get("max_model_len") or UNSTATED_WINDOW)
+
+    @cached_property
+    def settings(self) -> Mapping[str, str]:
+        found = {"revision": self._revision or fingerprint(self._card), "server": self._server.url}
+        return found | ({"chat": "the server's"} if self.chat else {})
+
+    @cached_property
+    def _card(self) -> Json:
+        """What the server says of the model. It tells apart two that had the same address."""
+        listed = self._server.optional("/models").get("data") or []
+        mine = [card for card in listed if card.get("id") == self.name]
+        if not mine and len(listed) == 1:  # llama.cpp answers to any name
+            mine = listed
+            warn(f"{self._server.url} serves only {mine[0].get('id')!r}, not {self.name!r}.")
+        card = {
+            key: one.get(key) for one in mine for key in ("id", "root", "meta", "max_model_len")
+        }
+        props = self._server.optional("../props")
+        slot = props.get("default_generation_settings") or {}
+        return card | {"n_ctx": slot.get("n_ctx"), "file": props.get("model_path")}
+
+    @cached_property
+    def _routes(self) -> Routes:
+        return Routes(self._server, self.name, dict(self.settings), bool(self.chat))
+
+    @cached_property
+    def _route(self) -> Callable[[str, list[str]], list[float]]:
+        routes = self._routes
+        if not self.chat and routes.echoes():
+            return routes.by_echo
+        is_llama_cpp = self._card["n_ctx"] and self._tokenizes
+        return routes.by_ids if is_llama_cpp and not self.chat else routes.by_text
+
+    @cached_property
+    def _tokenizes(self) -> bool:
+        return self.window != UNSTATED_WINDOW and bool(self._routes.tokenize("a"))
+
+    def count_tokens(self, texts: Sequence[str]) -> list[int]:
+        """Without the server's tokenizer, an estimate of three bytes a token."""
+        if self._tokenizes:
+            return self._each(lambda text: len(self._routes.tokenize(text) or []), texts)
+        return [-(-len(text.encode(errors="replace")) // 3) for text in as_strings(texts)]
+
+    def log_probs(self, contexts: Sequence[str], continuations: Sequence[str]) -> Scores:
+        contexts, labels = as_strings(contexts), as_strings(continuations, required=True)
+        if not all(labels):
+            raise CalibkitError("A continuation has no tokens. Give each one some text.")
+        if self.chat:
+            contexts = [self._as_conversation(context) for context in contexts]
+        route = self._route
+        if route != self._routes.by_ids and any(map(_CONTROL.search, contexts)):
+            warn(
+                "A text holds what the server may read as a control token, such as <|im_end|>. "
+                "It is sent with a zero-width space inside, so that it stays text."
+            )
+            contexts = [_CONTROL.sub(lambda m: f"{m[0][0]}\u200b{m[0][1:]}", c) for c in contexts]
+        distinct = list(dict.fromkeys(contexts))
+        rows = dict(zip(distinct, self._each(lambda c: route(c, labels), distinct), strict=True))
+        return np.array([rows[context] for context in contexts]).reshape(-1, len(labels))
+
+    def _as_conversation(self, context: str) -> str:
+        """A plain string is one turn of the user's."""
+        rendered = context.startswith('[{"role": ')
+        return context if rendered else json.dumps([{"role": "user", "content": context}])
+
+    def _each(self, work: Callable[[str], Any], texts: Sequence[str]) -> list[Any]:
+        pool = ThreadPoolExecutor(self._server.requests)
+        try:
+            return list(pool.map(work, as_strings(texts)))
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,90 @@
+"""A real scheduler and two worker processes. The last test kills one, so it stays last."""
+
+import json
+
+import pytest
+from distributed import Client
+
+from calibkit import CalibkitError, cluster, load_results, sweep
+from calibkit.results import ResultsFile
+from scripts.local_cluster import local_cluster
+from tests.servers import free_port
+from tests.test_sweeps import assert_same_runs
+
+TASKS = ["sample_sentiment", "sample_facts", "sample_slots"]
+
+
+@pytest.fixture(scope="module")
+def two_workers(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CALIBKIT_CACHE", str(tmp_path_factory.mktemp("workers")))
+        with local_cluster(2) as started:
+            yield started
+
+
+def test_two_workers_give_one_machines_sweep_and_load_the_model_once_each(
+    two_workers, tiny_folder, command
+):
+    flags = [
+        "--task",
+        ",".join(TASKS),
+        "--model",
+        tiny_folder,
+        "--shots",
+        "0,2",
+        "--test-size",
+        "8",
+    ]
+    result = command("run", *flags, "--scheduler", two_workers[0], "--out", "runs.jsonl", "--json")
+    here = sweep(TASKS, model=tiny_folder, shots=[0, 2], test_size=8)
+    assert [json.loads(line)["accuracy"] for line in result.out.splitlines()] == [*here["accuracy"]]
+    assert_same_runs(
+        *(r.sort_values(["key", "calibration"]) for r in (load_results("runs.jsonl"), here))
+    )
+
+    def loads():
+        from calibkit.models.loading import _load
+
+        return _load.cache_info()[:2]
+
+    with Client(two_workers[0], set_as_default=False) as client:
+        assert list(client.run(loads).values()) == [(0, 1), (0, 1)]
+
+
+def test_hidden_states_and_a_loaded_model_work_on_workers(two_workers, tiny):
+    options = {"model": tiny, "shots": 2, "seeds": [0, 1], "calibration": ["hidden", "neighbors"]}
+    there, here = (sweep(TASKS[0], scheduler=at, **options) for at in (two_workers[0], None))
+    assert [list(row) for row in there["predicted"]] == [list(row) for row in here["predicted"]]
+
+
+def test_a_workers_failure_is_explained(two_workers, tiny):
+    with pytest.raises(CalibkitError, match="Unknown model"):
+        sweep(TASKS[0], model="./no/such/folder", scheduler=two_workers[0])
+    with pytest.raises(CalibkitError, match=r"cluster failed \(ZeroDivisionError"):
+        sweep(TASKS[0], model=tiny, calibration=lambda _: 1 / 0, scheduler=two_workers[0])
+
+
+def test_a_scheduler_that_is_not_there_is_explained(monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
+    for address in ("", f"tcp://127.0.0.1:{free_port()}"):
+        with pytest.raises(CalibkitError, match="Cannot reach a Dask scheduler"):
+            sweep(TASKS[0], scheduler=address)
+
+
+def test_a_worker_killed_half_way_changes_nothing(two_workers, tiny, tmp_path, monkeypatch):
+    (address, workers), append, out = two_workers, ResultsFile.append, tmp_path / "runs.jsonl"
+    busy = []
+
+    def append_then_kill(file, record):
+        append(file, record)
+        if len(file.records) == 5:
+            with Client(address, set_as_default=False) as client:
+                busy.extend(client.processing().values())
+            workers[0].kill()
+
+    monkeypatch.setattr(ResultsFile, "append", append_then_kill)
+    options = {"model": tiny, "shots": 2, "seeds": range(60)}
+    there = sweep(TASKS[0], scheduler=address, out=out, **options)
+    assert len(busy) == 2 and all(busy) and workers[0].wait() < 0
+    assert len(out.read_text().splitlines()) == 60
+    assert_same_runs(there, sweep(TASKS[0], **options))

@@ -1,0 +1,75 @@
+"""The path that a GPU takes. Only the first test needs one."""
+
+import numpy as np
+import pytest
+import torch
+
+from calibkit import CalibkitError, load_model
+from calibkit.models import attention, devices
+from calibkit.models.packing import GPU_PACK_TOKENS
+from calibkit.models.tokens import Request
+from tests.parts import FAMILIES, UNPACKED, Oracle, save_tiny
+from tests.test_scoring import CONTEXTS, LABELS, close
+
+GPU = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
+PACKED = [family for family in FAMILIES if family not in UNPACKED]
+
+
+@pytest.mark.skipif(not GPU, reason="needs a GPU")
+@pytest.mark.parametrize("family", ["gpt2", "llama", "bloom"])
+def test_a_gpu_scores_and_generates_as_the_cpu_does(tmp_path, family):
+    folder = save_tiny(tmp_path, family)
+    gpu, cpu = (load_model(folder, device=device) for device in (GPU, "cpu"))
+    ours, theirs = (model.log_probs_and_hidden(CONTEXTS, LABELS) for model in (gpu, cpu))
+    close(np.hstack(ours), np.hstack(theirs))
+    assert gpu.generate(CONTEXTS, [np.argmax], 4) == cpu.generate(CONTEXTS, [np.argmax], 4)
+
+
+@pytest.mark.parametrize("family", PACKED)
+def test_a_gpus_attention_gives_the_plain_scores_on_the_cpu(tmp_path, monkeypatch, family):
+    monkeypatch.setattr(attention, "_flash", attention._portable)
+    folder = save_tiny(tmp_path, family)
+    close(
+        load_model(folder).log_probs(CONTEXTS, LABELS), Oracle(folder).log_probs(CONTEXTS, LABELS)
+    )
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_every_tensor_of_a_pack_follows_the_weights_to_their_device(tmp_path, family):
+    engine = load_model(save_tiny(tmp_path, family), dtype="bfloat16").engine
+    engine.network.to("meta")
+    requests = [Request([1, 2, 3, 4], 2), Request([1, 2, 5])]
+    ((_, read),) = engine.batches(requests)
+    assert read(requests)[0].device.type == "meta" and engine.size == GPU_PACK_TOKENS
+
+
+@pytest.mark.parametrize("family", ["llama", "bloom"])
+def test_packs_shrink_until_they_fit_the_memory(tmp_path, family):
+    folder = save_tiny(tmp_path, family)
+    model, plain, room = load_model(folder), Oracle(folder), [70]
+
+    def limited(module, ids):
+        if ids[0].numel() > room[0]:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    model.engine.network.get_input_embeddings().register_forward_pre_hook(limited)
+    close(model.log_probs(CONTEXTS, LABELS), plain.log_probs(CONTEXTS, LABELS))
+    assert model.engine.size == 64
+    room[0] = 0
+    with pytest.raises(CalibkitError, match="ran out of memory on cpu"):
+        model.log_probs(CONTEXTS, LABELS)
+
+
+def test_a_gpu_is_chosen_if_there_is_one_and_the_user_may_choose_otherwise(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert devices.pick_device(None) == "cpu" and devices.pick_device("cuda") == "cuda:0"
+    monkeypatch.delenv("CALIBKIT_DEVICE")
+    assert [devices.pick_device(name) for name in (None, "cuda:1")] == ["cuda:0", "cuda:1"]
+    with pytest.raises(CalibkitError, match="no device 'cuda:2'"):
+        devices.pick_device("cuda:2")
+
+
+def test_the_flags_reach_the_model(command, tiny_folder):
+    flags = ["run", "--model", tiny_folder, "--seeds", "0", "--test-size", "2", "--json"]
+    assert '"dtype": "bfloat16"' in command(*flags, "--dtype", "bfloat16", "--device", "cpu").out
+    assert "no device 'abacus'" in command(*flags, "--device", "abacus").err

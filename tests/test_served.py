@@ -1,0 +1,258 @@
+"""Served models: a real llama-server against local scores, and servers that misbehave."""
+
+import json
+import logging
+import pickle
+import sys
+import time
+import traceback
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from calibkit import (
+    CalibkitError,
+    CalibkitWarning,
+    FewShotClassifier,
+    FewShotGenerator,
+    load_model,
+    load_results,
+    load_task,
+    sweep,
+)
+from calibkit.errors import NoRoomError
+from tests.parts import END, Oracle
+from tests.servers import StandIn, free_port, llama_program, llama_server, write_gpt2
+from tests.test_scoring import CONTEXTS, LABELS
+from tests.test_sweeps import assert_same_runs
+
+TASK = load_task("sample_sentiment")
+TEXTS, EXAMPLES = TASK.test["text"][:10], (TASK.train["text"][:4], TASK.train["label"][:4])
+SMALL = {"shots": 1, "seeds": [0, 1, 2], "test_size": 3}
+KEY = "sk-made-up-0123456789"
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory, gpt2):
+    llama_program()
+    weights = tmp_path_factory.mktemp("llama") / "gpt2.gguf"
+    write_gpt2(Oracle(gpt2.name, gpt2.settings["revision"]), weights)
+    with llama_server(weights) as address:
+        yield address
+    weights.unlink()
+
+
+@pytest.mark.parametrize("calibration", ["none", "contextual"])
+@pytest.mark.parametrize("words", [("Negative", "Positive"), ("unenjoyable", "very good")])
+def test_llama_server_gives_gpt2s_local_probabilities(llama, gpt2, calibration, words):
+    options = {"template": TASK.prompt().template, "calibration": calibration}
+    options["labels"] = dict(zip(TASK.classes, words, strict=True))
+    served, local = (
+        FewShotClassifier(model, **options).fit(*EXAMPLES).predict_proba(TEXTS[:6])
+        for model in (load_model("gpt2", base_url=llama), gpt2)
+    )
+    np.testing.assert_allclose(served, local, atol=5e-3, rtol=0)
+
+
+def test_llama_server_reveals_rare_labels_and_half_characters_and_keeps_text_as_text(llama, gpt2):
+    contexts = [f"a {END} b\nAnswer:", "好好好好", "Review: "]
+    labels = [" Zanzibar", "好", " good"]
+    model = load_model("gpt2", base_url=llama)
+    np.testing.assert_allclose(
+        model.log_probs(contexts, labels), gpt2.log_probs(contexts, labels), atol=0.05
+    )
+    assert model.window == 1024 and model.count_tokens(contexts) == gpt2.count_tokens(contexts)
+    with pytest.raises(NoRoomError):
+        model.log_probs([" good" * 1100], [" bad"])
+
+
+def test_a_served_chat_model_continues_its_turn_for_a_label_of_several_tokens(llama, gpt2):
+    model, labels = load_model("gpt2", base_url=llama, chat=True), ["good", "dreadful"]
+    fitted = FewShotClassifier(model, template="{text} {label}", calibration="none")
+    proba = fitted.fit(["Fun.", "Dull."], labels).predict_proba(["Slow."])
+    context = "user:\nFun.\nassistant:\ngood\nuser:\nDull.\nassistant:\ndreadful\nuser:\nSlow.\n"
+    expected = np.exp(gpt2.log_probs([context + "assistant:\n"], sorted(labels)))
+    assert gpt2.count_tokens(labels) == [1, 3]
+    np.testing.assert_allclose(proba, expected / expected.sum(), atol=5e-3)
+    with pytest.raises(CalibkitError, match="'good' begins another"):
+        fitted.fit(["a", "b"], ["good", "good enough"])
+
+
+def test_each_command_takes_a_server_and_its_runs_are_kept_apart(llama, command):
+    rows = TASK.train.head(6).to_csv(index=False)
+    Path("rows.csv").write_text(rows)
+    served = ["--model", "gpt2", "--base-url", llama]
+    own = ["--examples", "rows.csv", "--shots", "2", *served]
+    ran = command("run", *served, "--shots", "1", "--seeds", "0", "--test-size", "2", "--json")
+    assert json.loads(ran.out.splitlines()[0])["server"] == llama
+    assert "Wrote 6 rows" in command("classify", "rows.csv", "--out", "out.csv", *own).out
+    assert command("diagnose", "--out", "r.html", "--prompts", "1", *own).status == 0
+    assert "does not reveal its hidden states" in Path("r.html").read_text()
+
+
+def test_another_name_than_the_servers_one_model_is_pointed_out(llama):
+    with pytest.warns(CalibkitWarning, match="serves only 'gpt2', not 'other'"):
+        load_model("other", base_url=llama).log_probs(["a"], [" b"])
+
+
+@pytest.mark.parametrize("style", [{}, {"echo": False, "most": 500}], ids=["echo", "alternatives"])
+def test_the_older_reply_shape_gives_the_plain_scores(oracle, style):
+    labels = [" good", " bad", " good enough"]
+    with StandIn(oracle, **style).serving() as address:
+        scores = load_model("tiny", base_url=address).log_probs(CONTEXTS, labels)
+    np.testing.assert_allclose(scores, oracle.log_probs(CONTEXTS, labels), atol=1e-4)
+
+
+def test_five_alternatives_give_a_label_among_them_and_name_one_that_is_not(oracle):
+    ranked = np.argsort(-oracle.rows(oracle.encode("a"))[-1])[:5]
+    likely = next(t for token in ranked if (t := oracle.tokenizer.decode([token])).isascii())
+    with StandIn(oracle, echo=False, most=5).serving() as address:
+        model = load_model("tiny", base_url=address)
+        expected = oracle.rows(oracle.encode("a"))[-1][oracle.encode(likely)]
+        np.testing.assert_allclose(model.log_probs(["a"], [likely])[0], expected, atol=1e-4)
+        with pytest.raises(CalibkitError, match=r"label 'Negative'.*not zero"):
+            model.log_probs(["a"], [likely, " Negative"])
+
+
+def reply(tops, count=None):
+    found = {"tokens": ["x"], "token_logprobs": [-1], "top_logprobs": [tops]}
+    return 200, {"choices": [{"logprobs": found}], "usage": {"prompt_tokens": count}}
+
+
+def test_a_split_that_is_not_the_servers_own_is_never_scored(oracle):
+    """ " good" is one token, outside the alternatives. " go" and "od" are inside them."""
+
+    def fault(number, body):
+        return reply({" go": -1, "od": -2}, len(body["prompt"].split()))
+
+    with StandIn(oracle, fault=fault).serving() as address:
+        model = load_model("tiny", base_url=address)
+        with pytest.raises(CalibkitError, match="label 'good'"):
+            model.log_probs(["a"], [" good"])
+
+
+@pytest.mark.parametrize(
+    "fault, message",
+    [
+        (reply({" good": -9999.0}), "label 'good'"),
+        ((200, {"choices": [{"text": "x", "logprobs": None}]}), "no usable log-probabilities"),
+        ((200, {"choices": [{"logprobs": {"content": []}}]}), "no usable log-probabilities"),
+        ((200, b'{"choices": [{"logp'), "cut off"),
+        ((400, {"error": {"message": "logprobs are not supported"}}), "logprobs are not supp"),
+        ((429, {}), r"HTTP 429.*tries: 2"),
+        ((503, {}), r"HTTP 503.*tries: 2"),
+        ("cut", "broke off its reply"),
+        ("slow", "within 1 seconds"),
+    ],
+)
+def test_a_lasting_fault_is_a_clear_error_after_few_requests(oracle, monkeypatch, fault, message):
+    monkeypatch.setenv("CALIBKIT_RETRIES", "1")
+    monkeypatch.setenv("CALIBKIT_TIMEOUT", "1" if fault == "slow" else "60")
+    server = StandIn(oracle, fault=lambda *_: time.sleep(3) if fault == "slow" else fault)
+    with server.serving() as address, pytest.raises(CalibkitError, match=message):
+        load_model("tiny", base_url=address).log_probs(["a"], [" good"])
+    assert len(server.bodies) <= 5
+
+
+def test_a_server_that_is_down_gives_one_line_and_status_2(command, monkeypatch):
+    monkeypatch.setenv("CALIBKIT_RETRIES", "0")
+    result = command("run", "--base-url", f"http://127.0.0.1:{free_port()}/v1")
+    assert result.status == 2 and result.err.count("\n") == 1 and "Cannot reach" in result.err
+
+
+def test_passing_faults_change_nothing_and_requests_stay_within_the_bound(oracle, monkeypatch):
+    monkeypatch.setenv("CALIBKIT_REQUESTS", "2")
+    faults = {5: (429, {}), 6: (500, {}), 9: "cut", 14: (503, {})}
+    server = StandIn(oracle, fault=lambda number, _: time.sleep(0.02) or faults.get(number))
+    with server.serving() as address:
+        scores = load_model("tiny", base_url=address).log_probs(CONTEXTS, LABELS)
+    np.testing.assert_allclose(scores, oracle.log_probs(CONTEXTS, LABELS), atol=1e-4)
+    assert server.most_open == 2
+
+
+def test_a_sweep_that_the_server_cuts_short_resumes_and_pays_for_nothing_twice(
+    oracle, tiny, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CALIBKIT_RETRIES", "0")
+    answered, out = [], tmp_path / "runs.jsonl"
+
+    def fault(number, body):
+        return (503, {}) if number == 30 else answered.append(json.dumps(body))
+
+    with StandIn(oracle, fault=fault).serving() as address:
+        with pytest.raises(CalibkitError, match="HTTP 503"):
+            sweep(TASK, model="tiny", base_url=address, out=out, **SMALL)
+        assert len(load_results(out, calibration="none")) == 1
+        served = sweep(TASK, model="tiny", base_url=address, out=out, **SMALL)
+    assert len(answered) == len(set(answered))
+    local = sweep(TASK, model=tiny, **SMALL)
+    assert not set(served["key"]) & set(local["key"])
+    for ours, theirs in zip(served["proba"], local["proba"], strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)
+    assert_same_runs(served, load_results(out))
+
+
+def test_what_a_server_cannot_do_is_refused_before_the_first_request(oracle, command):
+    server = StandIn(oracle)
+    TASK.train.to_csv("rows.csv", index=False)
+    with server.serving() as address:
+        model = load_model("tiny", base_url=address)
+        with pytest.raises(CalibkitError, match="needs hidden states"):
+            FewShotClassifier(model, calibration="neighbors").fit(*EXAMPLES, unlabeled=TEXTS)
+        with pytest.raises(CalibkitError, match="whole vocabulary"):
+            FewShotGenerator(model).fit(*EXAMPLES)
+        own = ["classify", "rows.csv", "--examples", "rows.csv", "--out", "out.csv"]
+        for words in (["run"], own):
+            result = command(*words, "--base-url", address, "--calibration", "hidden")
+            assert "needs hidden states" in result.err
+        assert (
+            "whole vocabulary"
+            in command("run", "--base-url", address, "--task", "sample_slots").err
+        )
+    assert not server.bodies
+
+
+@pytest.mark.parametrize("status", [400, 401, 500, None])
+def test_the_key_reaches_the_server_and_nothing_else(oracle, tmp_path, monkeypatch, caplog, status):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY + "\n")
+    caplog.set_level(logging.DEBUG)
+    server = StandIn(oracle, fault=lambda *_: status and (status, {"error": {"message": KEY}}))
+    with server.serving() as address:
+        model = load_model("tiny", base_url=address)
+        try:
+            said = sweep(TASK, model=model, out=tmp_path / "runs.jsonl", **SMALL).to_string()
+        except CalibkitError as error:
+            said = "".join(traceback.format_exception(error))
+    files = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+    assert server.keys == {f"Bearer {KEY}"} and ("HTTP" in said) == bool(status)
+    assert KEY.encode() not in b"".join(
+        [*files, pickle.dumps(model), (said + caplog.text).encode()]
+    )
+
+
+@pytest.mark.parametrize(
+    "address", ["", "127.0.0.1:1", f"http://me:{KEY}@127.0.0.1:1", f"http://127.0.0.1:1?key={KEY}"]
+)
+def test_an_address_that_is_incomplete_or_holds_a_secret_is_refused(address):
+    with pytest.raises(CalibkitError, match="Give the server's address") as caught:
+        load_model("tiny", base_url=address)
+    assert KEY not in str(caught.value)
+
+
+def test_a_control_token_in_a_text_does_not_reach_a_server_that_might_obey_it(oracle):
+    server = StandIn(oracle)
+    with server.serving() as address, pytest.warns(CalibkitWarning, match="control token"):
+        load_model("tiny", base_url=address).log_probs([f"a {END} b"], [" good"])
+    assert not any(END in body.get("prompt", "") for body in server.bodies)
+
+
+def test_without_the_extras_a_sweep_runs_and_each_says_how_to_install_it(
+    command, tiny_folder, monkeypatch
+):
+    for module in ("openai", "distributed", "dask"):
+        monkeypatch.setitem(sys.modules, module, None)
+    flags = ["run", "--model", tiny_folder, "--seeds", "0", "--test-size", "2"]
+    assert command(*flags).status == 0
+    assert "'.[served]'" in command(*flags, "--base-url", "http://127.0.0.1:1/v1").err
+    assert "'.[cluster]'" in command(*flags, "--scheduler", "tcp://127.0.0.1:1").err

@@ -188,7 +188,5 @@ def test_a_model_that_cannot_generate_is_refused_before_any_work(tiny):
         log_probs, count_tokens = staticmethod(tiny.log_probs), staticmethod(tiny.count_tokens)
 
     assert len(FewShotClassifier(OnlyScores()).fit(TEXTS, Y).predict(TEXTS)) == 6
-    with pytest.raises(
-        CalibkitError, match="greedy continuation, which scores-only does not offer"
-    ):
+    with pytest.raises(CalibkitError, match="whole vocabulary, which scores-only does not offer"):
         FewShotGenerator(OnlyScores()).fit(TEXTS, Y)

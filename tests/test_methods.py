@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -13,8 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
-from scipy.stats import norm
-from sklearn.neighbors import NearestCentroid
+from scipy.stats import multivariate_normal, norm
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.neighbors import NearestCentroid, kneighbors_graph
 
 from calibkit import (
     CalibkitError,
@@ -24,10 +26,12 @@ from calibkit import (
     load_model,
     load_results,
     load_task,
+    read_table,
     sweep,
 )
 from calibkit.calibration import METHODS, Evidence, choose, prior_shares
 from calibkit.calibration.choice import EVEN_MIX, TAKE_PRIOR
+from calibkit.calibration.neighbors import gaussians, log_likelihood, spread
 from calibkit.files import data_path
 from calibkit.gathering import gather, random_texts
 from calibkit.models.local import LocalModel
@@ -85,6 +89,49 @@ def test_hidden_is_scikit_learns_nearest_centroid():
     states, labels, new = random.randn(30, 5), np.arange(30) % 3, random.randn(50, 5)
     proba = fit("hidden", spare_hidden=states, spare_labels=labels)(np.zeros((50, 3)), new)
     assert list(proba.argmax(axis=1)) == list(NearestCentroid().fit(states, labels).predict(new))
+
+
+def test_spreading_is_the_limit_of_averaging_over_scikit_learns_graph():
+    random = np.random.RandomState(0)
+    z, features = random.randn(40, 3), random.randn(40, 5)
+    features /= np.linalg.norm(features, axis=1, keepdims=True)
+    graph = kneighbors_graph(features, 10).toarray()
+    graph = np.maximum(graph, graph.T)
+    step, smooth = graph / np.sqrt(np.outer(graph.sum(1), graph.sum(1))), z
+    for _ in range(200):
+        smooth = 0.8 * step @ smooth + 0.2 * z
+    np.testing.assert_allclose(0.2 * spread(z, features), smooth, atol=1e-9)
+
+
+def test_the_gaussians_are_linear_discriminant_analysis_and_scipys_density():
+    labels = np.repeat([0, 1, 2], [40, 10, 10])
+    points, shares = np.random.RandomState(0).randn(60, 4) + labels[:, None], np.eye(3)[labels]
+    theirs = LinearDiscriminantAnalysis(solver="lsqr").fit(points, labels)
+    weights, bias, _ = gaussians(points, shares, ridge=0)
+    ours = softmax(points @ weights + bias + np.log(theirs.priors_), axis=1)
+    np.testing.assert_allclose(ours, theirs.predict_proba(points), atol=1e-6)
+    covariance = theirs.covariance_ + 0.02 * np.eye(4)
+    density = theirs.priors_ @ [
+        multivariate_normal(m, covariance).pdf(points) for m in theirs.means_
+    ]
+    assert log_likelihood(points, shares) - 2 * np.log(2 * np.pi) == pytest.approx(
+        np.log(density).mean()
+    )
+
+
+@pytest.mark.parametrize("sizes", [(100, 100), (170, 30), (30, 170), (50,) * 4, (20, 20, 140, 20)])
+def test_neighbors_finds_planted_groups_at_any_mix_from_noisy_biased_scores(sizes):
+    random, labels = np.random.RandomState(0), np.repeat(range(len(sizes)), sizes)
+    centres, bias = random.randn(len(sizes), 100), 3 * np.arange(len(sizes))
+
+    def texts():
+        scores = 1.5 * np.eye(len(sizes))[labels] + random.randn(200, len(sizes)) + bias
+        return scores, centres[labels] + 1.5 * random.randn(200, 100)
+
+    (scores, states), new = texts(), texts()
+    ours = fit("neighbors", unlabeled=scores, unlabeled_hidden=states)(*new).argmax(axis=1)
+    batch = fit("batch", unlabeled=scores)(new[0]).argmax(axis=1)
+    assert np.mean(ours == labels) > 0.95 and np.mean(batch == labels) < 0.9
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -229,6 +276,33 @@ def test_stored_predictions_are_kept_apart_by_class_prior(tiny, tmp_path):
     )
     assert list(plain[0]) == list(stated[0]) and plain[1].sum() < stated[1].sum()
     assert list(load_results(options["out"], calibration=methods)["predicted"][1]) == list(plain[1])
+
+
+@pytest.mark.parametrize("method", ["domain", "prior", "leave_one_out", "neighbors"])
+def test_classify_predicts_as_the_classifier_does_and_never_reads_the_inputs_labels(
+    command, tiny_folder, method
+):
+    TASK.train.head(2).to_csv("examples.csv", index=False)
+    flags = ["--examples", "examples.csv", "--model", tiny_folder, "--calibration", method]
+    flags += ["--class-prior", "Negative=0.9,Positive=0.1", "--instruction", ""]
+    found = []
+    for rows in (TASK.test.head(30), TASK.test.head(30).assign(label="Positive")):
+        rows.to_csv("rows.csv", index=False)
+        assert command("classify", "rows.csv", "--out", "out.csv", *flags).status == 0
+        found.append(read_table("out.csv")["p_Negative"].astype(float))
+    shown = command("classify", "rows.csv", "--show-prompt", *flags).out
+    examples = TASK.train.head(2).sort_values("text", key=lambda texts: texts.map(shown.index))
+    fitted = FewShotClassifier(tiny_folder, calibration=method, class_prior=PRIOR)
+    expected = fitted.fit(examples["text"], examples["label"], unlabeled=TEXTS).predict_proba(TEXTS)
+    np.testing.assert_allclose(found, [expected[:, 0]] * 2, atol=2e-3)
+
+
+def test_diagnose_tries_every_method(command, tiny_folder, tmp_path):
+    TASK.test.to_csv("rows.csv", index=False)
+    flags = ["--model", tiny_folder, "--shots", "2", "--rows", "30", "--prompts", "1"]
+    assert command("diagnose", "--examples", "rows.csv", "--out", "r.html", *flags).status == 0
+    rows = re.findall(r"<th[^>]*>([^<]*)</th>", (tmp_path / "r.html").read_text())
+    assert {"domain", "hidden", "neighbors", "batch (assumes an even mix)"} <= set(rows)
 
 
 def test_a_new_task_and_method_outside_the_checkout_reach_a_latex_table(tmp_path, tiny_folder):

@@ -30,16 +30,16 @@ def prior(evidence: Evidence) -> Transform:
     return dividing(-offsets_for(evidence.unlabeled, evidence.class_prior))
 
 
-def offsets_for(scores: Scores, mix: Scores | None = None) -> Scores:
+def offsets_for(scores: Scores, mix: Scores | None = None, rounds: int = 2000) -> Scores:
     """The b for which softmax(scores + b) averages to `mix`, which is even by default."""
-    rows, classes = scores.shape
-    target, offsets = np.log(np.full(classes, 1 / classes) if mix is None else mix), 0 * scores[0]
-    for _ in range(2000):
-        step = target - logsumexp(log_softmax(scores + offsets, axis=1), axis=0) + np.log(rows)
-        offsets += step
-        if np.abs(step).max() < 1e-8:
+    odds, factors = softmax(scores, axis=1) + 1e-200, np.ones(scores.shape[1])
+    target = factors / len(factors) if mix is None else mix
+    for _ in range(rounds):
+        step = target / (factors * (1 / (odds @ factors) @ odds) / len(odds))
+        factors = factors * step / (factors * step).max()
+        if np.abs(step - 1).max() < 1e-8:
             break
-    return np.asarray(offsets)
+    return np.log(factors)
 
 
 def leave_one_out(evidence: Evidence) -> Transform:

@@ -31,11 +31,11 @@ $(READY): pyproject.toml constraints.txt
 notebooks: $(READY)  ## Refresh the notebooks' committed outputs
 	$(BIN)/python scripts/refresh_notebooks.py
 
-readme: $(READY)  ## Refresh the README's table and figure
+readme: $(READY)  ## Refresh the README's table and figure, and the docs' leaderboard
 	$(BIN)/python scripts/refresh_readme.py
 
 record: $(READY)  ## Resume the recorded sweeps
-	$(MAKE) -C data/results CALIBKIT=$(BIN)/calibkit
+	$(MAKE) -C data/results PYTHON=$(BIN)/python
 
 gpt2-xl: $(READY)  ## The paper's GPT-2 XL table, beside the published one
 	$(BIN)/calibkit run --task all --model openai-community/gpt2-xl --shots 0,1,4,8 \

@@ -15,6 +15,9 @@ from calibkit.models.packing import PackedEngine
 ROOT = Path(__file__).parents[1]
 GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"
 LABELS = [" Negative", " Positive"]
+STRIDE = 5
+"""A baseline that runs each input alone is timed on every fifth, and its time multiplied."""
+
 T = TypeVar("T")
 
 

@@ -4,15 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common import GPT2, cold, load, timed, untouched, workload
+from benchmarks.common import GPT2, STRIDE, cold, load, timed, untouched, workload
 
 
 def main() -> None:
     model, (_, contexts) = load(GPT2), workload("mit_director", 300)
     ours, lines = timed(cold(model).generate, contexts, [np.argmax], 5)
-    theirs, expected = timed(loop, *untouched(model), contexts)
+    theirs, expected = timed(loop, *untouched(model), contexts[::STRIDE])
+    theirs, lines = theirs * STRIDE, lines[::STRIDE]
     same = sum(line == other for (line,), other in zip(lines, expected, strict=True))
-    print(f"Ours {ours:.1f} s, generate {theirs:.1f} s, {theirs / ours:.1f} times; {same} equal")
+    print(f"Ours {ours:.1f} s, generate {theirs:.1f} s, {theirs / ours:.1f} times;", end=" ")
+    print(f"{same} of {len(lines)} equal")
 
 
 def loop(network: Any, tokenizer: Any, contexts: list[str]) -> list[str]:

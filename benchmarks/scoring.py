@@ -7,7 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.common import GPT2, LABELS, ROOT, SMOL, cold, load, timed, untouched, workload
+from benchmarks.common import (
+    GPT2,
+    LABELS,
+    ROOT,
+    SMOL,
+    STRIDE,
+    cold,
+    load,
+    timed,
+    untouched,
+    workload,
+)
 from calibkit.models.local import LocalModel
 from calibkit.models.tokens import shared_length
 
@@ -22,14 +33,15 @@ def main() -> None:
         # Ours runs before and after the others, in case the machine's speed drifts.
         rate = multiply_rate()
         first, scores = timed(cold(model).log_probs, contexts, LABELS)
-        others = {"one call per input": timed(loop, *untouched(model), contexts)}
+        seconds, theirs = timed(loop, *untouched(model), contexts[::STRIDE])
+        others = {"one call per input": (seconds * STRIDE, theirs)}
         if CAPPR.exists():
             others["cappr"] = cappr(model, prompt.preamble + "Review: ", contexts)
         second, _ = timed(cold(model).log_probs, contexts, LABELS)
         ours, rate = (first + second) / 2, (rate + multiply_rate()) / 2
         print(f"{name}: {ours:.1f} s (the mean of {first:.1f} and {second:.1f})")
         for other, (seconds, theirs) in others.items():
-            gap = np.abs(scores - theirs).max()
+            gap = np.abs(scores[:: len(scores) // len(theirs)] - theirs).max()
             print(
                 f"  {other}: {seconds:.1f} s, {seconds / ours:.1f} times; scores within {gap:.0e}"
             )

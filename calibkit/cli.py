@@ -87,8 +87,9 @@ def run(
 ) -> None:
     """Few-shot accuracy before and after calibration, over several prompts."""
     from calibkit.experiments import sweep
-    from calibkit.paper.tables import check_export, export, published
+    from calibkit.paper.tables import published
     from calibkit.results.frames import SCALARS, describe, printable
+    from calibkit.tables.export import check_export, export
 
     beside = published(paper) if paper else None
     if table:

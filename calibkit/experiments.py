@@ -12,7 +12,6 @@ import pandas as pd
 from tqdm import tqdm
 
 from calibkit.calibration import ClassPrior
-from calibkit.cluster import on_cluster
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, unknown, warn
 from calibkit.files import PathLike
@@ -71,11 +70,12 @@ def sweep(
         file = None if out is None else stack.enter_context(ResultsFile(out))
         options = {"revision": revision, "dtype": dtype, "device": device, "base_url": base_url}
         load = partial(as_model, model, chat=chat, **options)
-        machines: Machines = (
-            partial(_here, load())
-            if scheduler is None
-            else stack.enter_context(on_cluster(scheduler, load))
-        )
+        if scheduler is None:
+            machines: Machines = partial(_here, load())
+        else:
+            from calibkit.cluster import on_cluster
+
+            machines = stack.enter_context(on_cluster(scheduler, load))
         runs: list[Run] = []
         for one in tasks:
             name, model_settings, kept = _admit(one, comparison, machines, progress)

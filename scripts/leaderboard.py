@@ -1,18 +1,47 @@
-"""The leaderboard's tasks: the paper's, skewed samples of two of them, and two users' files."""
+"""Record every method on the paper's tasks, skewed samples of two of them, and two users' files."""
 
+import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
+import typer
 
-from calibkit import CalibkitError, Prompt, load_task, read_table
+from calibkit import CalibkitError, Prompt, load_task, read_table, sweep
+from calibkit.calibration import METHODS
+from calibkit.findings.leaderboard import FOUR, SKEWED, WITH_MIX
 from calibkit.prompts import CONTENT_FREE, TEMPLATE
+from calibkit.results.frames import describe
 from calibkit.tasks import Task
 from calibkit.tasks.readers import shuffled
 
 ROWS = 200
-FOUR = ("sst2", "trec", "agnews", "dbpedia")
+
+
+def main(
+    model: Annotated[str, typer.Option()],
+    out: Annotated[Path, typer.Option()],
+    sms: Annotated[Path, typer.Option(help="The SMS Spam Collection: label, then text.")],
+    reviews: Annotated[Path, typer.Option(help="The Yelp sentences: text, then 0 or 1.")],
+    tune: Annotated[int | None, typer.Option(help="A seed of 10 or more: training rows.")] = None,
+    calibration: Annotated[str, typer.Option(help="Add yours as module:function.")] = ",".join(
+        METHODS
+    ),
+) -> None:
+    if tune is not None and tune < 10:
+        raise CalibkitError("Seeds below 10 are for reporting. Tune on 10 and up.")
+    tasks, seeds = (
+        (reported(sms, reviews), [0, 1, 2]) if tune is None else (tuning(sms, tune), [tune])
+    )
+    run = partial(sweep, model=model, seeds=seeds, test_size=ROWS, out=out, progress=True)
+    results = run(tasks, calibration=calibration.split(","))
+    print(describe(results))
+    for task in (task for task in tasks if task.name in SKEWED and tune is None):
+        mix = task.test_rows(ROWS)["label"].value_counts(normalize=True).to_dict()
+        print(describe(run(task, calibration=WITH_MIX, class_prior=mix)))
 
 
 def skewed(task: Task, percent: int, major: str | None = None) -> Task:
@@ -81,3 +110,10 @@ def _split(name: str, text: "pd.Series[str]", label: "pd.Series[str]", prompt: P
         raise CalibkitError(f"This is not the {name} file that docs/methods.md describes.")
     train = rows.iloc[500:].reset_index(drop=True)
     return Task(name, train, rows.iloc[:500], {"default": {None: prompt}}, CONTENT_FREE, 5, 100)
+
+
+if __name__ == "__main__":
+    try:
+        typer.run(main)
+    except CalibkitError as error:
+        sys.exit(f"Error: {error}")

@@ -1,7 +1,9 @@
-"""Remake the README's results table and figure from the recorded sweeps."""
+"""Remake the README's table and figure, and the docs' leaderboard, from the recorded sweeps."""
 
 import re
 from pathlib import Path
+
+import pandas as pd
 
 from calibkit import findings, paper, plots
 from calibkit.files import replacing
@@ -12,9 +14,7 @@ ROOT = Path(__file__).parents[1]
 
 def results() -> str:
     grid = paper.load_grid()
-    table = paper.main_table(grid, 4, "gpt2-xl").reset_index()
-    rows = [list(table.columns), ["---"] * table.shape[1], *table.to_numpy()]
-    lines = ["| " + " | ".join(row).replace("(loses)", "**(loses)**") + " |" for row in rows]
+    lines = [markdown(paper.main_table(grid, 4, "gpt2-xl"))]
     lines += ["", "Over all recorded shot counts:", ""]
     for model, cells in findings.gains(grid).groupby("model"):
         gain = cells["gain"].round(9)
@@ -26,15 +26,42 @@ def results() -> str:
     return "\n".join(lines)
 
 
-def refreshed(readme: str) -> str:
+def leaderboard() -> str:
+    board, parts = findings.load_leaderboard(), []
+    for model in board["model"].unique():
+        table = findings.ranking(board, model).rename_axis(model)
+        parts.append(markdown(table.loc[:, (table != "-").any()]))
+    unseen = ("rte", "cb", "restaurants")
+    tables = [
+        findings.by_task(board, model, unseen).add_prefix(f"{model}: ")
+        for model in ("SmolLM2-360M", "gpt2")
+    ]
+    table = pd.concat(tables, axis=1).map(lambda share: f"{100 * share:.1f}")
+    note = "Accuracy on the tasks that took no part in tuning:"
+    return "\n\n".join([*parts, note, markdown(table.rename_axis("method"))])
+
+
+def markdown(table: pd.DataFrame) -> str:
+    flat = table.reset_index()
+    rows = [list(flat.columns), ["---"] * flat.shape[1], *flat.to_numpy()]
+    return "\n".join(
+        "| " + " | ".join(row).replace("(loses)", "**(loses)**") + " |" for row in rows
+    )
+
+
+PAGES = {"README.md": results, "docs/methods.md": leaderboard}
+
+
+def refreshed(page: str) -> str:
     marked = r"(?s)(?<=<!-- results -->\n).*(?=<!-- /results -->)"
-    return re.sub(marked, lambda _: results() + "\n", readme)
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.sub(marked, lambda _: PAGES[page]() + "\n", text)
 
 
 if __name__ == "__main__":
-    text = refreshed((ROOT / "README.md").read_text(encoding="utf-8"))
-    with replacing(ROOT / "README.md") as scratch:
-        scratch.write_text(text, encoding="utf-8")
+    for page in PAGES:
+        with replacing(ROOT / page) as scratch:
+            scratch.write_text(refreshed(page), encoding="utf-8")
     label = "Set of four SST-2 examples (each point is one order)"
     chart = plots.accuracy_by(load_recorded("smollm2-135m/orders"), "seed", label=label)
     with replacing(ROOT / "docs" / "orders.png") as scratch:

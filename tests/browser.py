@@ -215,6 +215,16 @@ def grid_explorer(widget, folder):
     expect(widget.prompt).not_to_contain_text("contextual")
 
 
+def mix_explorer(widget, folder):
+    expect(widget.summary).to_contain_text("about 50% negative")
+    with widget.changing():
+        widget.slide(1)
+    expect(widget.summary).to_contain_text("about 95% negative")
+    widget.photograph("mix_explorer")
+    with widget.changing():
+        widget.choose("Model", label="gpt2")
+
+
 def table_panel(widget, folder):
     def press(name):
         widget.element.get_by_role("button", name=name).click()
@@ -263,5 +273,6 @@ WIDGETS = {
     "04_contextual_calibration": [calibration_explorer],
     "05_generation_tasks": [fact_explorer],
     "06_reproducing_the_paper": [grid_explorer],
+    "07_beyond_the_paper": [mix_explorer],
     "08_your_own_data": [table_panel],
 }

@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 
+import nbformat
 import pytest
 
 import calibkit
@@ -58,6 +59,16 @@ def test_imports_point_one_way_and_only_models_touches_torch():
                 assert top not in ("torch", "transformers") or layer == "models", path
                 if top == "calibkit" and second != "__version__":
                     assert LAYERS.index(second) <= LAYERS.index(layer), (path, second)
+
+
+def test_the_first_four_notebooks_import_no_code_for_tables_servers_or_clusters():
+    cells = [nbformat.read(path, 4).cells[1] for path in (ROOT / "notebooks").glob("0[1-4]*")]
+    imports = [line for cell in cells for line in cell.source.splitlines() if "import " in line]
+    used = "calibkit.sweep, calibkit.FewShotClassifier, calibkit.load_task('sample_topic')"
+    script = "\n".join([*imports, used, "import sys; print(*sys.modules)"])
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    apart = ("tables", "own_data", "models.served", "models.server", "cluster")
+    assert "calibkit.widgets" in loaded and not loaded & {f"calibkit.{name}" for name in apart}
 
 
 def test_run_prints_json_lines_and_a_table_that_agree(command, tiny_folder):

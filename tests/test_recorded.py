@@ -3,14 +3,18 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import f1_score
 
-from calibkit import Prompt, diagnosis, findings, paper, read_table, sweep
+from calibkit import Prompt, diagnosis, findings, load_task, paper, read_table, sweep
 from calibkit.files import data_path
+from calibkit.findings.leaderboard import SKEWED, estimates
 from calibkit.metrics import Estimate
 from calibkit.paper.claims import Claim
 from calibkit.results import load_recorded, to_frame
+from calibkit.tables.export import export
 from calibkit.tasks import PAPER_TASKS
-from scripts.refresh_readme import refreshed
+from scripts import leaderboard
+from scripts.refresh_readme import PAGES, refreshed
 from tests.parts import ROOT
 from tests.test_sweeps import assert_same_runs
 
@@ -23,8 +27,15 @@ RUNS = {
     "smollm2-135m/lama_formats": 28,
     "smollm2-135m/classes": 6 * (1 + 4 * 3),
     "smollm2-135m/open_answers": 5 * (1 + 4 * 3),
-    "gpt2/classes": 6 * (1 + 2 * 3),
-    "gpt2/open_answers": 5 * (1 + 2 * 3),
+    "gpt2/classes": 6 * (1 + 4 * 3),
+    "gpt2/open_answers": 5 * (1 + 4 * 3),
+    "gpt2/leaderboard": 13 * 3,
+    "smollm2-360m/classes": 6 * (1 + 3),
+    "smollm2-360m/open_answers": 5 * (1 + 3),
+    "smollm2-360m/leaderboard": 13 * 3,
+    "smollm2-1.7b/classes": 4 * 2,
+    "smollm2-135m-instruct/patterns": 4 * 3,
+    "smollm2-135m-instruct/label_words": 1,
 }
 
 
@@ -38,9 +49,37 @@ def test_each_recorded_file_is_finished_and_has_its_command():
         assert f"\n{name}.jsonl:\n\t" in data_path("results", "Makefile").read_text()
 
 
-def test_both_models_have_both_accuracies_on_all_11_tasks():
-    cells = findings.gains(paper.load_grid())
-    assert [set(tasks) for _, tasks in cells.groupby("model")["task"]] == [set(PAPER_TASKS)] * 2
+def test_the_grid_has_both_accuracies_for_each_model_and_task():
+    tasks = findings.gains(paper.load_grid()).groupby("model")["task"].agg(set).to_dict()
+    assert tasks.pop("SmolLM2-1.7B") == set(leaderboard.FOUR)
+    assert list(tasks.values()) == [set(PAPER_TASKS)] * 3
+
+
+def test_a_leaderboard_run_comes_out_the_same_today_with_every_method(mirror, gpt2):
+    methods, task = ["domain", "leave_one_out", "hidden", "neighbors"], load_task("sst2")
+    options = {"seeds": 1, "test_size": 200, "calibration": methods}
+    live = sweep(leaderboard.skewed(task, 85), model=gpt2, **options)
+    stored = load_recorded("gpt2/leaderboard", calibration=methods)
+    stored = stored[stored["key"] == live["key"][0]]
+    assert list(np.bincount(live["gold"][0])) == [170, 30]
+    for ours, theirs in zip(live["predicted"], stored["predicted"], strict=True):
+        assert np.sum(ours != theirs) <= 1  # a row on the boundary may fall either way
+
+
+def test_tuning_never_meets_a_test_row_or_a_prompts_example(mirror):
+    task = load_task("sst2")
+    tuning = leaderboard.for_tuning(task, 10)
+    assert set(tuning.test["text"]) <= set(task.train["text"])
+    assert not set(tuning.test.index) & set(tuning.train.index)
+
+
+def test_the_ranking_averages_tasks_of_scikit_learns_scores_inside_its_intervals():
+    runs = load_recorded("gpt2/leaderboard", calibration="contextual")
+    runs = runs[runs["task"].isin(SKEWED)]
+    scores = [f1_score(*pair, average="macro") for pair in runs[["gold", "predicted"]].to_numpy()]
+    accuracy, f1 = estimates(runs)
+    assert (accuracy.value, f1.value) == pytest.approx((runs["accuracy"].mean(), np.mean(scores)))
+    assert accuracy.low < accuracy.value < accuracy.high and f1.low < f1.value < f1.high
 
 
 @pytest.mark.parametrize(
@@ -58,9 +97,10 @@ def test_a_recorded_run_comes_out_the_same_today(mirror, request, model, file, t
     )
 
 
-def test_the_readmes_table_is_what_the_recorded_files_give():
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    assert "| sst2 |" in readme and refreshed(readme) == readme
+@pytest.mark.parametrize("page", PAGES)
+def test_a_pages_tables_are_what_the_recorded_files_give(page):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    assert "<!-- results -->\n| " in text and refreshed(page) == text
 
 
 def test_the_published_table_gives_the_papers_own_summary():
@@ -73,8 +113,8 @@ def test_the_published_table_gives_the_papers_own_summary():
 
 def test_tables_export_with_their_text_escaped(tmp_path):
     table = pd.DataFrame({"a%": ["1 → 2"]}, index=pd.Index(["mit_genre"], name="task"))
-    paper.export(table, tmp_path / "t.tex")
-    paper.export(table, tmp_path / "t.csv")
+    export(table, tmp_path / "t.tex")
+    export(table, tmp_path / "t.csv")
     assert r"mit\_genre & 1 $\rightarrow$ 2" in (tmp_path / "t.tex").read_text()
     assert read_table(tmp_path / "t.csv", header=True).to_dict("list") == {
         "task": ["mit_genre"],

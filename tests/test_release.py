@@ -32,6 +32,8 @@ def test_a_wheel_and_a_git_url_install_and_run_from_any_folder(tmp_path):
         assert [json.loads(line)["calibration"] for line in lines] == ["none", "contextual"]
         assert run(programs / "python", "-c", script, cwd=tmp_path) == "480\n"
         assert list((tmp_path / "env").glob("lib/*/site-packages/calibkit/own_data/report.html"))
+        served = [programs / "calibkit", "run", "--base-url", "http://127.0.0.1:1/v1"]
+        assert "'.[served]'" in subprocess.run(served, capture_output=True, text=True).stderr
         run(programs / "pip", "uninstall", "--yes", "calibkit")
 
 

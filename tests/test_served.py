@@ -20,8 +20,10 @@ from calibkit import (
     load_results,
     load_task,
     sweep,
+    widgets,
 )
 from calibkit.errors import NoRoomError
+from calibkit.widgets.own_table import TablePanel
 from tests.parts import END, Oracle
 from tests.servers import StandIn, free_port, llama_program, llama_server, write_gpt2
 from tests.test_scoring import CONTEXTS, LABELS
@@ -89,6 +91,13 @@ def test_each_command_takes_a_server_and_its_runs_are_kept_apart(llama, command)
     assert "Wrote 6 rows" in command("classify", "rows.csv", "--out", "out.csv", *own).out
     assert command("diagnose", "--out", "r.html", "--prompts", "1", *own).status == 0
     assert "does not reveal its hidden states" in Path("r.html").read_text()
+
+
+def test_the_widgets_score_through_a_server_or_name_what_it_lacks(llama):
+    model = load_model("gpt2", base_url=llama)
+    assert widgets.prompt_explorer(model).view.text.startswith("Prediction: ")
+    assert "whole vocabulary" in widgets.fact_explorer(model).view.text
+    assert f"--base-url {llama}" in TablePanel(model).view.prompt
 
 
 def test_another_name_than_the_servers_one_model_is_pointed_out(llama):

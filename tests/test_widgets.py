@@ -12,6 +12,7 @@ from tests import browser
 USES = [use for uses in browser.WIDGETS.values() for use in uses]
 MAKERS = {
     "grid_explorer": "widgets.grid_explorer(paper.load_grid())",
+    "mix_explorer": "widgets.mix_explorer(findings.load_leaderboard())",
     "table_panel": "TablePanel(model)",
 }
 
@@ -21,7 +22,7 @@ def panels(tmp_path_factory):
     """Every widget, in one notebook with one kernel."""
     folder = tmp_path_factory.mktemp("lab")
     cells = [
-        "import calibkit\nfrom calibkit import paper, widgets\n"
+        "import calibkit\nfrom calibkit import findings, paper, widgets\n"
         "from calibkit.widgets.own_table import TablePanel\nmodel = calibkit.load_model()",
         *(MAKERS.get(use.__name__, f"widgets.{use.__name__}(model)") for use in USES),
     ]

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 from wordfreq import zipf_frequency
 
+from calibkit import metrics
 from calibkit.calibration import content_free_proba
 from calibkit.diagnosis import class_shares, word_table
 from calibkit.prompts import Prompt
-from calibkit.results import Record
+from calibkit.results import Record, load_recorded
 
 
 def prompt_of(record: Record) -> Prompt:
@@ -43,3 +44,18 @@ def label_words(results: pd.DataFrame) -> pd.DataFrame:
         np.concatenate([r["gold"] for r in records]), len(table)
     )
     return table[["per million words", "share of labels", "share of predictions"]]
+
+
+def three_biases(folder: str) -> dict[str, metrics.Estimate]:
+    """From recorded runs: two gaps in the share of positive answers, and a correlation."""
+    runs = leanings(load_recorded(f"{folder}/patterns", calibration="none"))
+    share = runs.pivot(index="seed", columns="pattern", values="positive_answers")
+    words = label_words(
+        load_recorded(f"{folder}/label_words", calibration="none").query("shots == 0")
+    )
+    frequency = np.log(words["per million words"])
+    return {
+        "majority label": metrics.mean(share["PPPP"] - share["NNNN"]),
+        "recency": metrics.mean(share["NPPP"] - share["PPPN"]),
+        "common token": metrics.correlation(frequency, words["share of predictions"]),
+    }

@@ -38,6 +38,12 @@ class ServedModel:
     def __reduce__(self) -> tuple[Any, ...]:
         return ServedModel, (self.name, self._server.url, self._revision, bool(self.chat))  # no key
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"A served model has no {name}. It scores labels; next tokens, open answers and "
+            "hidden states need a local model."
+        )
+
     def as_chat(self) -> "ServedModel":
         return ServedModel(self.name, self._server.url, self._revision, chat=True)
 

@@ -3,7 +3,6 @@
 from calibkit.paper.claims import scorecard
 from calibkit.paper.tables import (
     content_free_inputs,
-    export,
     gain_by_size,
     load_grid,
     main_table,
@@ -13,7 +12,6 @@ from calibkit.paper.tables import (
 
 __all__ = [
     "content_free_inputs",
-    "export",
     "gain_by_size",
     "load_grid",
     "main_table",

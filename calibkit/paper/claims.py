@@ -64,11 +64,12 @@ def _sensitivity(grid: pd.DataFrame) -> Iterator[Claim]:
 
 
 def _biases(grid: pd.DataFrame) -> Iterator[Claim]:
-    runs = findings.leanings(_uncalibrated("patterns"))
-    share = runs.pivot(index="seed", columns="pattern", values="positive_answers")
-    for claim, more, less in (("majority label", "PPPP", "NNNN"), ("last label", "NPPP", "PPPN")):
-        measure = f"Positive answers, {more} minus {less}; over example sets"
-        yield Claim(f"Answers follow the {claim}", measure, metrics.mean(share[more] - share[less]))
+    found = findings.three_biases("smollm2-135m")
+    measure = "Positive answers, {} minus {}; over example sets".format
+    yield Claim(
+        "Answers follow the majority label", measure("PPPP", "NNNN"), found["majority label"]
+    )
+    yield Claim("Answers follow the last label", measure("NPPP", "PPPN"), found["recency"])
     for shots, dbpedia in _uncalibrated("label_words").groupby("shots"):
         words = findings.label_words(dbpedia)
         r = metrics.correlation(np.log(words["per million words"]), words["share of predictions"])

@@ -1,21 +1,20 @@
 """The main table, ours and the paper's."""
 
-from pathlib import Path
-
 import pandas as pd
 
-from calibkit.errors import CalibkitError, unknown
-from calibkit.files import PathLike, check_writable, data_path, replacing
+from calibkit.errors import unknown
+from calibkit.files import data_path
 from calibkit.results import load_recorded, summarize
-from calibkit.tables import check_fits, write_table
 from calibkit.tasks import PAPER_TASKS
 
-GRID = tuple(
-    f"{m}/{part}" for m in ("smollm2-135m", "gpt2") for part in ("classes", "open_answers")
-)
+_PARTS = ("classes", "open_answers")
+GRID = [f"{model}/{part}" for model in ("gpt2", "smollm2-135m", "smollm2-360m") for part in _PARTS]
+GRID.append("smollm2-1.7b/classes")
 
 SIZES = {
     "SmolLM2-135M": ("SmolLM2", 0.135),
+    "SmolLM2-360M": ("SmolLM2", 0.36),
+    "SmolLM2-1.7B": ("SmolLM2", 1.7),
     "gpt2": ("GPT-2", 0.124),
     "gpt2-xl": ("GPT-2", 1.5),
     "gpt3-2.7b": ("GPT-3", 2.7),
@@ -82,23 +81,3 @@ def gain_by_size(grid: pd.DataFrame) -> pd.DataFrame:
     )
     family, size = zip(*(SIZES[model] for model in table["model"]), strict=True)
     return table.assign(family=family, billions=size)[everywhere].rename_axis(columns=None)
-
-
-def check_export(path: PathLike, results: PathLike | None) -> None:
-    """Refuse, before any work, a table that cannot be written or would replace the results."""
-    if results and Path(path).resolve() == Path(results).resolve():
-        raise CalibkitError(f"{path} is the results file. Give the table another name.")
-    if Path(path).suffix.lower() != ".tex":
-        check_fits(path, 0, [])
-    check_writable(path)
-
-
-def export(table: pd.DataFrame, path: PathLike) -> None:
-    """Write a table as LaTeX (.tex, for booktabs), or as .csv, .tsv, .xlsx or .jsonl."""
-    flat = table.reset_index() if table.index.name else table
-    if Path(path).suffix.lower() != ".tex":
-        write_table(path, list(map(str, flat)), ([*map(str, row)] for row in flat.to_numpy()))
-        return
-    latex = flat.to_latex(index=False, escape=True).replace("→", r"$\rightarrow$")
-    with replacing(path) as scratch:
-        scratch.write_text(latex, encoding="utf-8")

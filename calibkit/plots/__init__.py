@@ -10,6 +10,7 @@ from calibkit.plots.bias import (
     threshold,
     word_frequency,
 )
+from calibkit.plots.methods import boundaries, by_method, by_mix
 from calibkit.plots.style import Chart
 
 __all__ = [
@@ -19,6 +20,9 @@ __all__ = [
     "answer_frequency",
     "bars",
     "before_and_after",
+    "boundaries",
+    "by_method",
+    "by_mix",
     "copying",
     "gain_by_size",
     "histogram",

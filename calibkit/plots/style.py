@@ -11,6 +11,7 @@ from matplotlib.ticker import PercentFormatter
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = {"none": "#D55E00", "contextual": "#0072B2", "oracle": "#009E73"}
+COLOURS |= {"neighbors": "#000000", "batch": "#CC79A7", "domain": "#56B4E9", "hidden": "#E69F00"}
 NAMES = {"none": "uncalibrated", "contextual": "calibrated"}
 CLASS_COLOURS = ("#CC79A7", "#009E73")
 GREY = "#666666"

@@ -4,7 +4,7 @@ Each function returns a panel. Its `view` is a still picture of what it shows.
 """
 
 from calibkit.widgets.answers import fact_explorer, prompt_explorer
-from calibkit.widgets.grid import grid_explorer
+from calibkit.widgets.grid import grid_explorer, mix_explorer
 from calibkit.widgets.sentiment import (
     calibration_explorer,
     example_explorer,
@@ -17,6 +17,7 @@ __all__ = [
     "example_explorer",
     "fact_explorer",
     "grid_explorer",
+    "mix_explorer",
     "pattern_explorer",
     "prompt_explorer",
     "threshold_explorer",

@@ -5,7 +5,7 @@ from scipy.special import softmax
 
 from calibkit import plots
 from calibkit.calibration.methods import first_token_scores
-from calibkit.models.protocol import GeneratingModel, Model
+from calibkit.models.protocol import GeneratingModel, Model, generates
 from calibkit.scoring import Scorer, likeliest_tokens
 from calibkit.tasks import load_task
 from calibkit.widgets.panel import Panel, View, menu, slider, text_box, typed, with_words
@@ -20,11 +20,13 @@ def prompt_explorer(model: Model) -> Panel:
         prompt = with_words(tasks[task].prompt(range(shots)), words)
         scorer = Scorer(model, prompt)
         (context,), _ = scorer.contexts([typed(text)])
-        tokens = likeliest_tokens(model, context, 6).rename(repr)
-        series, answer = {"Likeliest next tokens": tokens}, tokens.index[0]
+        series = {}
         if prompt.words:
-            labels = pd.Series(softmax(scorer.scores([context])[0]), list(prompt.words))
-            series, answer = {"Labels, normalised": labels} | series, labels.idxmax()
+            labels = softmax(scorer.scores([context])[0])
+            series["Labels, normalised"] = pd.Series(labels, list(prompt.words))
+        if generates(model) or not prompt.words:
+            series["Likeliest next tokens"] = likeliest_tokens(model, context, 6).rename(repr)
+        answer = next(iter(series.values())).idxmax()
         return View(f"Prediction: {answer}", plots.bars(series, ["none"] * len(series)), context)
 
     controls = {

@@ -1,10 +1,11 @@
-"""The widget for the recorded grid."""
+"""Widgets for recorded runs. They need no model."""
 
+import ipywidgets
 import pandas as pd
 
 from calibkit import findings, plots
 from calibkit.results import summarize
-from calibkit.widgets.panel import Panel, View, menu
+from calibkit.widgets.panel import WIDE, Panel, View, menu
 
 
 def grid_explorer(grid: pd.DataFrame) -> Panel:
@@ -31,5 +32,29 @@ def grid_explorer(grid: pd.DataFrame) -> Panel:
         "task": menu("Task", list(grid["task"].unique())),
         "model": menu("Model", list(grid["model"].unique())),
         "methods": menu("Method", methods),
+    }
+    return Panel(controls, render)
+
+
+def mix_explorer(board: pd.DataFrame) -> Panel:
+    """Which methods hold as one class takes over?"""
+    sst2 = board[board["negative"].notna() & (board["class_prior"] == "")]
+
+    def render(model: str, negative: int) -> View:
+        runs = sst2[(sst2["model"] == model) & (sst2["negative"] == negative)]
+        means = runs.groupby("calibration", sort=False)["accuracy"].mean()
+        text = (
+            f"SST-2 with about {negative}% negative reviews, {model}. Most accurate: "
+            f"{means.idxmax()}, {means.max():.0%}. Least: {means.idxmin()}, {means.min():.0%}."
+        )
+        return View(text, plots.by_method(runs, f"{negative}% negative: each point is one prompt"))
+
+    mixes = sst2.groupby("model", sort=False)["negative"].nunique()
+    options = [(f"{share:.0f}%", int(share)) for share in sorted(sst2["negative"].unique())]
+    controls = {
+        "model": menu("Model", list(mixes.index[mixes == len(options)])),
+        "negative": ipywidgets.SelectionSlider(
+            options=options, description="Negative reviews", continuous_update=False, **WIDE
+        ),
     }
     return Panel(controls, render)

@@ -171,9 +171,15 @@ class TablePanel(Panel):
             text, prompt="\n\n".join(filter(None, [tables, self._equivalent(command, name)]))
         )
 
+    def _model_flags(self) -> dict[str, Any]:
+        settings = self.model.settings
+        flags = {"base_url": settings.get("server"), "chat": "chat" in settings}
+        flags["dtype"] = settings.get("dtype", "").replace("float32", "")
+        return {name: value for name, value in flags.items() if value}
+
     def _equivalent(self, command: str, out: str) -> str:
         examples = {"examples": self._name} if self._job().examples or command == "diagnose" else {}
-        given = examples | self._flags() | {"model": self.model.name}
+        given = examples | self._flags() | {"model": self.model.name} | self._model_flags()
         words = [
             "calibkit",
             command,
@@ -181,7 +187,8 @@ class TablePanel(Panel):
             "--out",
             out,
         ]
-        words += [w for key, v in given.items() for w in (f"--{key.replace('_', '-')}", str(v))]
+        for key, value in given.items():
+            words += [f"--{key.replace('_', '-')}", *([] if value is True else [str(value)])]
         arguments = ", ".join([repr(self._name), *(f"{key}={v!r}" for key, v in given.items())])
         return (
             f"The same as a command:\n{shlex.join(words)}\n\n"

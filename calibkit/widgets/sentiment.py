@@ -16,6 +16,7 @@ from calibkit.metrics import Array
 from calibkit.models import Model
 from calibkit.prompts import Prompt
 from calibkit.scoring import Scorer
+from calibkit.scoring import render as seen_by
 from calibkit.tasks import load_task
 from calibkit.widgets.panel import WIDE, Panel, View, menu, text_box, typed, with_words
 
@@ -49,7 +50,7 @@ class _Reviews:
         positive = softmax(scores, axis=1)[:, 1]
         title = f"On average, the prompt gives Positive {positive.mean():.2f}"
         chart = plots.histogram(positive, self.gold, title)
-        return View(self.tally(positive > 0.5), chart, prompt.render(self.texts[0]))
+        return View(self.tally(positive > 0.5), chart, seen_by(self.model, prompt, self.texts[0]))
 
 
 def example_explorer(model: Model) -> Panel:
@@ -91,7 +92,7 @@ def threshold_explorer(model: Model) -> Panel:
     def render(pattern: str, cut: float) -> View:
         positive = softmax(scores(pattern), axis=1)[:, 1]
         chart = plots.threshold(positive, reviews.gold, cut)
-        prompt = reviews.patterned(pattern).render(reviews.texts[0])
+        prompt = seen_by(model, reviews.patterned(pattern), reviews.texts[0])
         return View(reviews.tally(positive > cut), chart, prompt)
 
     # Each redraw takes a moment, so a drag counts when it ends.
@@ -119,7 +120,9 @@ def calibration_explorer(model: Model) -> Panel:
         summary = (
             f"p_cf = ({p_cf[0]:.2f}, {p_cf[1]:.2f}), W = {weights}\n{reviews.tally(predicted)}"
         )
-        return View(summary, plots.bars(series, ["", method], "Share"), prompt.render(text))
+        return View(
+            summary, plots.bars(series, ["", method], "Share"), seen_by(model, prompt, text)
+        )
 
     controls = {
         "pattern": _pattern_menu("NNNN"),

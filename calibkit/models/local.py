@@ -60,7 +60,8 @@ class LocalModel:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), encoder=Encoder(self.name, self._tokenizer, chat=True))
         twin.chat = chat = read_chat(self.name, self._tokenizer, twin.encoder)
-        twin.settings = {**self.settings, "chat": fingerprint([chat.render(SAMPLE), *chat[1:]])}
+        template = [self._tokenizer.chat_template, chat.render(SAMPLE)]  # some hold today's date
+        twin.settings = {**self.settings, "chat": fingerprint(template)}
         if (chat.end or "").strip():
             twin._ends = self._ends | set(twin.encoder.encode([chat.end or ""])[0][-1:])
         return twin

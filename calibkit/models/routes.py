@@ -28,7 +28,8 @@ class Routes:
 
     def __init__(self, server: Server, name: str, identity: object, chat: bool) -> None:
         self.server, self.identity, self.chat = server, identity, chat
-        self._base = {"model": name, "max_tokens": 1}
+        # Some servers report probabilities after the sampling settings, so make those neutral.
+        self._base = {"model": name, "max_tokens": 1, "temperature": 1, "top_p": 1}
         self._refused: set[int] = set()
 
     def tokenize(self, text: str) -> list[int] | None:
@@ -39,7 +40,7 @@ class Routes:
         )
 
     def echoes(self) -> bool:
-        """OpenAI refuses `echo`, and llama.cpp ignores it without a word."""
+        """OpenAI refuses `echo`, and other servers ignore it without a word."""
         try:
             return len(self._echo("One, two, three", _echoed_tokens)) > 1
         except Refused:

@@ -79,10 +79,11 @@ class ServedModel:
     @cached_property
     def _route(self) -> Callable[[str, list[str]], list[float]]:
         routes = self._routes
-        if not self.chat and routes.echoes():
-            return routes.by_echo
-        is_llama_cpp = self._card["n_ctx"] and self._tokenizes
-        return routes.by_ids if is_llama_cpp and not self.chat else routes.by_text
+        if self.chat:
+            return routes.by_text
+        if self._card["n_ctx"] and self._tokenizes:  # llama.cpp
+            return routes.by_ids
+        return routes.by_echo if routes.echoes() else routes.by_text
 
     @cached_property
     def _tokenizes(self) -> bool:

@@ -47,7 +47,7 @@ class Server:
         try:
             value = read(reply)
         except (LookupError, TypeError, AttributeError):
-            raise CalibkitError(
+            raise Refused(
                 f"{self.url} gave no usable log-probabilities on {path}. Reasoning models give "
                 "none, nor does Ollama on /completions. Try --chat, or another model or server."
             ) from None

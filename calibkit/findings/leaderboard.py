@@ -29,7 +29,8 @@ def load_leaderboard() -> pd.DataFrame:
     """A row for each run and method. `negative` is SST-2's share of that class, in percent."""
     boards = ("smollm2-360m/leaderboard", "gpt2/leaderboard")
     runs = load_recorded(*boards, calibration=list(METHODS))
-    large = load_recorded("smollm2-1.7b/classes", calibration=[m for m in METHODS if m != "hidden"])
+    cheap = [name for name in METHODS if name not in ("domain", "leave_one_out", "hidden")]
+    large = load_recorded("smollm2-1.7b/classes", calibration=cheap)
     told = []
     for record in runs[runs["task"].isin(SKEWED)].drop_duplicates("key")["record"]:
         mix = np.bincount(record["gold"]) / len(record["gold"])

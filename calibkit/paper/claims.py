@@ -65,11 +65,9 @@ def _sensitivity(grid: pd.DataFrame) -> Iterator[Claim]:
 
 def _biases(grid: pd.DataFrame) -> Iterator[Claim]:
     found = findings.three_biases("smollm2-135m")
-    measure = "Positive answers, {} minus {}; over example sets".format
-    yield Claim(
-        "Answers follow the majority label", measure("PPPP", "NNNN"), found["majority label"]
-    )
-    yield Claim("Answers follow the last label", measure("NPPP", "PPPN"), found["recency"])
+    gap = "Positive answers, {} minus {}; over example sets".format
+    yield Claim("Answers follow the majority label", gap("PPPP", "NNNN"), found["majority label"])
+    yield Claim("Answers follow the last label", gap("NPPP", "PPPN"), found["recency"])
     for shots, dbpedia in _uncalibrated("label_words").groupby("shots"):
         words = findings.label_words(dbpedia)
         r = metrics.correlation(np.log(words["per million words"]), words["share of predictions"])

@@ -16,8 +16,8 @@ def boundaries(evidence: Evidence, gold: Array, classes: list[str]) -> Chart:
     """
     scores, states = evidence.unlabeled, evidence.unlabeled_hidden
     x, standard = scores[:, 1] - scores[:, 0], (states - states.mean(axis=0)) / states.std(axis=0)
-    y = np.linalg.svd(standard, full_matrices=False)[0][:, 0] * np.sqrt(len(x))
-    y *= np.sign(x @ y)
+    rest = standard - np.outer(x - x.mean(), np.polyfit(x, standard, 1)[0])
+    y = np.linalg.svd(rest, full_matrices=False)[0][:, 0] * np.sqrt(len(x))
     across, up = np.meshgrid(*(np.linspace(v.min() - 0.3, v.max() + 0.3, 70) for v in (x, y)))
     typical = np.linalg.lstsq(np.c_[x, y, np.ones(len(x))], np.c_[scores, states], rcond=None)[0]
     plane = np.c_[across.ravel(), up.ravel(), np.ones(up.size)] @ typical

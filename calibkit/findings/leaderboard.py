@@ -29,7 +29,7 @@ def load_leaderboard() -> pd.DataFrame:
     """A row for each run and method. `negative` is SST-2's share of that class, in percent."""
     boards = ("smollm2-360m/leaderboard", "gpt2/leaderboard")
     runs = load_recorded(*boards, calibration=list(METHODS))
-    cheap = [name for name in METHODS if name not in ("domain", "leave_one_out", "hidden")]
+    cheap = [name for name in METHODS if name != "hidden"]
     large = load_recorded("smollm2-1.7b/classes", calibration=cheap)
     told = []
     for record in runs[runs["task"].isin(SKEWED)].drop_duplicates("key")["record"]:

@@ -47,10 +47,10 @@ smollm2-360m/classes.jsonl:
 	$(RUN) $(MEDIUM) $(CLASSES) --shots 0,4 --seeds 0,1,2
 smollm2-360m/open_answers.jsonl:
 	$(RUN) $(MEDIUM) $(OPEN) --shots 0,4 --seeds 0,1,2
-# These runs also join the leaderboard, with the methods that score no further texts.
+# These runs also join the leaderboard, but for `hidden`, which would nearly double their cost.
 smollm2-1.7b/classes.jsonl:
 	$(RUN) $(LARGE) --task sst2,trec,agnews,dbpedia --shots 4 --seeds 0,1 \
-		--calibration none,contextual,neighbors
+		--calibration none,contextual,domain,leave_one_out,neighbors
 
 # The three biases, in a chat model
 CHAT = --model HuggingFaceTB/SmolLM2-135M-Instruct --chat

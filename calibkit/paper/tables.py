@@ -7,9 +7,11 @@ from calibkit.files import data_path
 from calibkit.results import load_recorded, summarize
 from calibkit.tasks import PAPER_TASKS
 
-_PARTS = ("classes", "open_answers")
-GRID = [f"{model}/{part}" for model in ("gpt2", "smollm2-135m", "smollm2-360m") for part in _PARTS]
-GRID.append("smollm2-1.7b/classes")
+GRID = (
+    *("smollm2-135m/classes", "smollm2-135m/open_answers"),
+    *("smollm2-360m/classes", "smollm2-360m/open_answers", "smollm2-1.7b/classes"),
+    *("gpt2/classes", "gpt2/open_answers"),
+)
 
 SIZES = {
     "SmolLM2-135M": ("SmolLM2", 0.135),

@@ -3,10 +3,11 @@ channels:
   - conda-forge
 dependencies:
   - python=3.12
-  - pytorch-cpu
+  - pytorch-cpu>=2.9
   - transformers>=5.17
   - charset-normalizer
   - defusedxml
+  - diskcache
   - filelock
   - hatchling
   - ipywidgets
@@ -18,6 +19,7 @@ dependencies:
   - platformdirs
   - pooch
   - psutil
+  - pydantic
   - scikit-learn
   - scipy
   - tqdm

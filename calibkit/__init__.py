@@ -3,46 +3,42 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from calibkit import aliases
+from calibkit.defaults import VERSION as __version__  # noqa: F401
 from calibkit.errors import CalibkitError, CalibkitWarning
 
 if TYPE_CHECKING:
-    from calibkit.classifier import FewShotClassifier
-    from calibkit.experiments import sweep
-    from calibkit.generation import FewShotGenerator
-    from calibkit.models import load_model
-    from calibkit.own_data import TableJob
-    from calibkit.prompts import Prompt
-    from calibkit.results import load_results
-    from calibkit.tables import read_table
-    from calibkit.tasks import load_task
-
-__version__ = "0.1.0"
-__all__ = [
-    "CalibkitError",
-    "CalibkitWarning",
-    "FewShotClassifier",
-    "FewShotGenerator",
-    "Prompt",
-    "TableJob",
-    "load_model",
-    "load_results",
-    "load_task",
-    "read_table",
-    "sweep",
-]
+    from calibkit.calibration import calibrate as calibrate
+    from calibkit.estimators import FewShotClassifier as FewShotClassifier
+    from calibkit.estimators import FewShotGenerator as FewShotGenerator
+    from calibkit.experiments import compare as compare
+    from calibkit.experiments import load_results as load_results
+    from calibkit.experiments import sweep as sweep
+    from calibkit.models import load_model as load_model
+    from calibkit.own_data import TableJob as TableJob
+    from calibkit.prompts import Prompt as Prompt
+    from calibkit.tables import read_table as read_table
+    from calibkit.tasks import load_task as load_task
+    from calibkit.tasks import make_task as make_task
 
 # Lazy, so that `import calibkit` loads neither torch nor scikit-learn.
 _HOMES = {
-    "FewShotClassifier": "classifier",
-    "FewShotGenerator": "generation",
-    "Prompt": "prompts",
-    "TableJob": "own_data",
-    "load_model": "models",
-    "load_results": "results",
-    "load_task": "tasks",
-    "read_table": "tables",
+    "calibrate": "calibration",
+    "FewShotClassifier": "estimators",
+    "FewShotGenerator": "estimators",
+    "compare": "experiments",
+    "load_results": "experiments",
     "sweep": "experiments",
+    "load_model": "models",
+    "TableJob": "own_data",
+    "Prompt": "prompts",
+    "read_table": "tables",
+    "load_task": "tasks",
+    "make_task": "tasks",
 }
+__all__ = ["CalibkitError", "CalibkitWarning"]
+__all__ += _HOMES
+aliases.install()
 
 
 def __getattr__(name: str) -> object:

@@ -1,10 +1,11 @@
 """The command line. Imports wait until a command runs, so that --help is instant."""
 
 import json
+import os
 import sys
 import warnings
 from dataclasses import fields, replace
-from io import StringIO
+from io import StringIO, TextIOWrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -33,8 +34,9 @@ BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible server: http:/
 ContentFree = Annotated[
     list[str] | None, Option(help="A content-free input, in place of the usual three. Repeatable.")
 ]
-METHODS = "domain, batch, prior, prototypical, leave_one_out, hidden, neighbors or module:function"
-Calibration = Annotated[str, Option(help=f"none, contextual, {METHODS}.")]
+Calibration = Annotated[
+    str, Option(help="none, contextual, a later method of docs/methods.md, or module:function.")
+]
 ClassPrior = Annotated[str | None, Option(help="The class mix, if known: ham=0.87,spam=0.13.")]
 Labels = Annotated[str | None, Option(help="The classes: a,b or, with words, 0=bad,1=good.")]
 Column = Annotated[str | None, Option(help="A name, or a number from 1. Default: found if plain.")]
@@ -75,7 +77,7 @@ def run(
     formats: Annotated[str, Option(help="Names of the task's formats, or 'all'.")] = "default",
     orders: Annotated[int, Option(help="Orders to try for each set of examples.")] = 1,
     patterns: Annotated[
-        str, Option(help="Classes' initials, such as PPPN; replaces --shots.")
+        str, Option(help="The examples' classes by letter, such as PPPN; replaces --shots.")
     ] = "",
     content_free: ContentFree = None,
     out: Annotated[Path | None, Option(help="A .jsonl file to add runs to, and resume.")] = None,
@@ -86,16 +88,22 @@ def run(
     as_json: Annotated[bool, Option("--json", help="A JSON line for each run and method.")] = False,
 ) -> None:
     """Few-shot accuracy before and after calibration, over several prompts."""
-    from calibkit.experiments import sweep
-    from calibkit.paper.tables import published
-    from calibkit.results.frames import SCALARS, describe, printable
-    from calibkit.tables.export import check_export, export
+    from calibkit.experiments.results import SCALARS
+    from calibkit.experiments.summary import describe, printable
+    from calibkit.experiments.sweeps import as_tasks, sweep
+    from calibkit.files import check_writable
+    from calibkit.paper import published
+    from calibkit.tables import check_fits, export
 
-    beside = published(paper) if paper else None
+    beside, tasks = published(paper) if paper else None, as_tasks(_split(task))
     if table:
-        check_export(table, out)
+        if out and os.path.realpath(table) == os.path.realpath(out):
+            raise CalibkitError(f"{table} is the results file. Give the table another name.")
+        if table.suffix.lower() != ".tex":
+            check_fits(table, 0, [])
+        check_writable(table, *(file for one in tasks for file in one.files))
     results = sweep(
-        _split(task),
+        tasks,
         model=model,
         revision=revision,
         dtype=dtype,
@@ -219,9 +227,16 @@ def _integers(flag: str, text: str) -> list[int]:
 
 
 def main() -> None:
+    """Run a command. A mistake or a failure of the system gives one line and status 2."""
     warnings.formatwarning = lambda message, *where, **more: f"Warning: {message}\n"
+    if isinstance(sys.stdout, TextIOWrapper):  # a console may lack some of the user's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="calibkit")
-    except CalibkitError as error:
+        try:
+            app(prog_name="calibkit")
+        finally:
+            sys.stdout.flush()
+    except (CalibkitError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
+        sys.stdout = StringIO()  # or Python would try to flush it again
         sys.exit(2)

@@ -4,11 +4,21 @@ import warnings
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from importlib import import_module
+from numbers import Integral
 from typing import Any
 
 
 class CalibkitError(ValueError):
-    """A mistake that the user can mend. The message names the cause and the remedy."""
+    """A mistake that the user can correct. The message names the cause and the remedy.
+
+    Examples
+    --------
+    >>> try:
+    ...     calibkit.calibrate([0.5, 0.5], [0.2, 0.3, 0.5])
+    ... except calibkit.CalibkitError as error:
+    ...     print(error)
+    content_free has 3 classes, but proba has 2. Give both the same classes.
+    """
 
 
 class NoRoomError(CalibkitError):
@@ -16,10 +26,17 @@ class NoRoomError(CalibkitError):
 
 
 class CalibkitWarning(UserWarning):
-    """The work went on, but the result needs a second look."""
+    """The work went on, but the result needs a second look.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> warnings.simplefilter("error", calibkit.CalibkitWarning)  # stop at the first one
+    """
 
 
 def warn(message: str | None) -> None:
+    """Give a `CalibkitWarning`, if there is a message."""
     if message:
         warnings.warn(message, CalibkitWarning, stacklevel=3)
 
@@ -32,7 +49,17 @@ def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> Ca
     return CalibkitError(f"Unknown {kind} {name!r}.{guess} Choose from {some(choices, 20)}{hint}.")
 
 
+def whole_number(name: str, value: object, least: int, most: int = 2**32 - 1) -> int:
+    """The value of the argument `name`, if it is a whole number in range."""
+    if not isinstance(value, Integral) or int(value) < least:
+        raise CalibkitError(f"{name} takes whole numbers of {least} or more, not {value!r}.")
+    if int(value) > most:
+        raise CalibkitError(f"{name} is {value}, which is over the limit of {most:,}.")
+    return int(value)
+
+
 def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional package, or say how to install it."""
     try:
         return import_module(module)
     except ImportError as error:

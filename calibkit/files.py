@@ -4,10 +4,9 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from platformdirs import user_cache_dir
@@ -36,8 +35,8 @@ def fingerprint(value: object) -> str:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Give a scratch file that takes the place of `path` only if the block ends well."""
-    target = Path(path).resolve()
-    scratch = target.with_name(f".{uuid.uuid4().hex[:12]}{target.suffix}")
+    target = Path(os.path.realpath(path))
+    scratch = _beside(target)
     try:
         yield scratch
         with scratch.open("rb+") as file:
@@ -48,25 +47,36 @@ def replacing(path: PathLike) -> Iterator[Path]:
     except OSError as error:
         raise cannot_write(path, error) from error
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
 
 
 def check_writable(path: PathLike, *sources: PathLike | None) -> None:
     """Refuse, before any work, an output that cannot be written or that is one of its sources."""
-    target = Path(path).resolve()
+    target = Path(os.path.realpath(path))
     try:
-        if target.exists():
-            if any(
-                source and os.path.exists(source) and target.samefile(source) for source in sources
-            ):
-                raise CalibkitError(f"{path} is also an input. Give the output another name.")
+        if os.path.lexists(target):
             target.open("rb+").close()
-        tempfile.TemporaryFile(dir=target.parent).close()
+            if any(one and os.path.exists(one) and target.samefile(one) for one in sources):
+                raise CalibkitError(f"{path} is also an input. Give the output another name.")
+        # Not `tempfile`, which on Windows retries for ever in a folder that it may not write.
+        (scratch := _beside(target)).touch()
+        scratch.unlink()
     except OSError as error:
         raise cannot_write(path, error) from error
 
 
+def _beside(target: Path) -> Path:
+    return target.parent / f".{uuid.uuid4().hex[:12]}{target.suffix}"
+
+
+def name_of(path: PathLike) -> str:
+    """A file's name as text, even if its bytes are not UTF-8."""
+    return os.fsencode(Path(path).name).decode(errors="replace")
+
+
 def cannot_write(path: PathLike, error: OSError) -> CalibkitError:
+    """The error for a failed write."""
     return CalibkitError(
         f"Cannot write {path}: {error.strerror or error}. Check that the folder exists and has "
         "room, and that no other program has the file open."

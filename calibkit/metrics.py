@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
+from scipy import sparse, stats
 
 from calibkit.calibration import Scores
 
@@ -15,15 +15,38 @@ Array = NDArray[Any]
 
 
 class Estimate(NamedTuple):
+    """A value with its 95% interval."""
+
     value: float
     low: float
     high: float
 
+    @classmethod
+    def of(cls, measured: Array) -> "Estimate":
+        """From a measure's values under each row of `resamples`."""
+        return cls(measured[0], *np.percentile(measured[1:], [2.5, 97.5]))
+
     def percent(self) -> str:
+        """As in 80% (49% to 94%)."""
         return f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%})"
 
     def points(self) -> str:
+        """As in +4.0 (-1.5 to +9.0)."""
+        if np.isnan(self.low):
+            return f"{100 * self.value:+z.1f}"
         return "{:+z.1f} ({:+z.1f} to {:+z.1f})".format(*(100 * x for x in self))
+
+
+def resamples(count: int, random: np.random.RandomState) -> Array:
+    """Bootstrap weights. The first row counts everything once, and each other row is a resample."""
+    drawn = random.multinomial(count, np.full(count, 1 / count), RESAMPLES)
+    return np.vstack([np.ones(count), drawn])
+
+
+def class_shares(indices: ArrayLike, classes: int) -> Scores:
+    """Each class's share of some labels or predictions."""
+    counts = np.bincount(np.asarray(indices, dtype=int), minlength=classes)
+    return np.asarray(counts / counts.sum())
 
 
 def accuracy(right: Array) -> Estimate:
@@ -32,24 +55,26 @@ def accuracy(right: Array) -> Estimate:
     return Estimate(float(right.mean()), interval.low, interval.high)
 
 
+def weighted_f1(gold: Array, predicted: Array, weights: Array) -> Array:
+    """Macro-F1 over the classes that occur in either array, for each row of weights."""
+    classes = sparse.eye_array(max(gold.max(), predicted.max()) + 1, format="csr")
+    truth, answer = classes[gold], classes[predicted]
+    hits, both = weights @ (truth * answer), weights @ (truth + answer)
+    return np.asarray((2 * hits / np.maximum(both, 1)).sum(axis=1) / (both > 0).sum(axis=1))
+
+
 def macro_f1(gold: Array, predicted: Array) -> Estimate:
-    """The mean F1 of the classes that occur in either array, with a bootstrap over rows."""
+    """Macro-F1, with a bootstrap over rows."""
     classes = np.union1d(gold, predicted)
     pairs, counts = np.unique([gold, predicted], axis=1, return_counts=True)
     # The bootstrap also draws from one imagined hit and one miss, shared among the classes.
     # Without them a few rows, all right, would give an interval of no width.
     truth, answer = np.c_[pairs, [classes, classes], [classes, np.roll(classes, 1)]]
     imagined = np.full(2 * len(classes), 1 / len(classes))
-
-    def f1(weights: Array) -> float:
-        size = classes.max() + 1
-        both = np.bincount(truth, weights, size) + np.bincount(answer, weights, size)
-        hits = np.bincount(truth, weights * (truth == answer), size)
-        return float(np.mean(2 * hits[both > 0] / both[both > 0]))
-
-    random, shares = np.random.RandomState(0), np.r_[counts, imagined] / (len(gold) + 2)
-    draws = [f1(random.multinomial(len(gold), shares)) for _ in range(RESAMPLES)]
-    value, (low, high) = f1(np.r_[counts, 0 * imagined]), np.percentile(draws, [2.5, 97.5])
+    shares = np.r_[counts, imagined] / (len(gold) + 2)
+    drawn = np.random.RandomState(0).multinomial(len(gold), shares, RESAMPLES)
+    weights = np.vstack([np.r_[counts, 0 * imagined], drawn])
+    value, low, high = Estimate.of(weighted_f1(truth, answer, weights))
     return Estimate(value, min(low, value), max(high, value))
 
 
@@ -59,15 +84,20 @@ def mcnemar(first: Array, second: Array) -> float:
     return float(stats.binomtest(gains, gains + losses).pvalue) if gains + losses else 1.0
 
 
-def mean(values: ArrayLike) -> Estimate:
-    """The mean of independent values, with Student's interval."""
+def mean(values: ArrayLike, limits: tuple[float, float] = (-1, 1)) -> Estimate:
+    """The mean of independent values, with Student's interval, which a single value lacks.
+
+    The values are shares or differences of shares by default, so the interval ends at `limits`.
+    """
     array = np.asarray(values, dtype=float)
-    half = stats.t.ppf(0.975, len(array) - 1) * stats.sem(array)
-    return Estimate(array.mean(), array.mean() - half, array.mean() + half)
+    half = stats.t.ppf(0.975, len(array) - 1) * stats.sem(array) if len(array) > 1 else np.nan
+    return Estimate(array.mean(), *np.clip([array.mean() - half, array.mean() + half], *limits))
 
 
 def correlation(x: ArrayLike, y: ArrayLike) -> Estimate:
     """Pearson's r, with Fisher's interval."""
+    if not np.ptp(np.asarray(x)) or not np.ptp(np.asarray(y)):
+        return Estimate(np.nan, np.nan, np.nan)
     result = stats.pearsonr(x, y)
     return Estimate(result.statistic, *result.confidence_interval())
 

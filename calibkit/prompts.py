@@ -29,8 +29,25 @@ _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 class Prompt:
     """An instruction, examples and a query, joined by blank lines.
 
-    `template` names the input's fields, usually just `{text}`, and then `{label}`. Write `{{` and
-    `}}` for braces. Without `labels`, answers are open.
+    Parameters
+    ----------
+    template : str
+        Names the input's fields, usually just ``{text}``, and then ``{label}``. Write ``{{`` and
+        ``}}`` for braces.
+    labels : list or dict, optional
+        The classes, or each class's word or synonyms. Without them, answers are open.
+    instruction : str
+        Opens the prompt.
+    examples : list of (text, label)
+        In the order in which the model sees them.
+
+    Examples
+    --------
+    >>> prompt = calibkit.Prompt("{text} It was {label}", ["bad", "good"], "", [("Dull.", "bad")])
+    >>> print(prompt.render("Superb."))
+    Dull. It was bad
+    <BLANKLINE>
+    Superb. It was
     """
 
     template: str

@@ -1,26 +1,31 @@
-"""Where a prompt meets a model: fit the window, then score the label words or write an answer."""
+"""One prompt on one model: fit the window, score the labels, and supply a method's evidence."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from calibkit.cache import Cache
-from calibkit.calibration import Scores
-from calibkit.calibration.methods import first_token
-from calibkit.errors import CalibkitError, NoRoomError, some
-from calibkit.files import fingerprint
-from calibkit.models import Model, chat_of, generates, require_generation, reveals_hidden
+from calibkit.calibration.contextual import first_token
+from calibkit.calibration.method import Evidence, MissingEvidence, Scores, check_unlabeled
+from calibkit.errors import NoRoomError, some
+from calibkit.models.protocol import Model, chat_of, generates, require_generation, reveals_hidden
 from calibkit.prompts import Prompt, Text
+from calibkit.sampling import SPARE_PER_CLASS
+
+Example = tuple[Text, Any]
+RANDOM_TEXTS = 20
 
 LOW_MASS = 0.01
 """Below this share of the model's probability, the label words are not what it wants to say."""
 
 
 class Reading(NamedTuple):
+    """What one pass gives for some inputs, with a row for each."""
+
     scores: Scores
     hidden: Scores | None = None
 
@@ -34,10 +39,8 @@ def render(model: Model, prompt: Prompt, text: Text) -> str:
 class Scorer:
     """One prompt on one model. `answer_tokens` is the length of an open answer."""
 
-    def __init__(
-        self, model: Model, prompt: Prompt, answer_tokens: int = 0, cache: Cache | None = None
-    ) -> None:
-        self.model, self.prompt, self.cache = model, prompt, cache
+    def __init__(self, model: Model, prompt: Prompt, answer_tokens: int = 0) -> None:
+        self.model, self.prompt = model, prompt
         chat = chat_of(model)
         self._classes = prompt.continuations(chat and (chat.lead, chat.end))
         self._words = [word for synonyms in self._classes for word in synonyms]
@@ -57,13 +60,13 @@ class Scorer:
             raise NoRoomError(
                 f"The prompt leaves no room: it takes {used:,} tokens and a typical input "
                 f"{typical:,} more, but {self.model.name} takes {self.model.window:,}. "
-                "Use fewer or shorter examples, or a model with a longer window."
+                "Show fewer examples with shots= or --shots, or use a model with a longer window."
             )
 
-    def contexts(self, inputs: Sequence[Text]) -> tuple[list[str], list[int]]:
-        """The strings that the model sees, and the positions of the inputs that were shortened."""
+    def contexts(self, inputs: Sequence[Text], first: int = 0) -> tuple[list[str], list[int]]:
+        """The strings that the model sees, and the shortened inputs, counted from `first`."""
         contexts, shortened = [], []
-        for position, text in enumerate(inputs):
+        for position, text in enumerate(inputs, first):
             values = self.prompt.values(text, f"Row {position} (counted from 0)")
             contexts.append(render(self.model, self.prompt, values))
             if not self._fits(contexts[-1]):
@@ -76,24 +79,13 @@ class Scorer:
         return self.read(contexts).scores
 
     def read(self, contexts: Sequence[str], hidden: bool = False) -> Reading:
-        """The scores and, if asked, the hidden states. What the cache has is not run again."""
-        if self.cache is None or not contexts:
-            return self._run(contexts, hidden)
-        keys, classes = self.keys(contexts), len(self._classes)
-        rows = {key: np.frombuffer(value) for key, value in self.cache.get(keys).items()}
-        size = classes + hidden
-        new = {k: c for k, c in zip(keys, contexts, strict=True) if len(rows.get(k, ())) < size}
-        if new:
-            parts = [part for part in self._run(list(new.values()), hidden) if part is not None]
-            rows |= dict(zip(new, np.hstack(parts), strict=True))
-            self.cache.put({key: rows[key].tobytes() for key in new})
-        states = np.array([rows[key][classes:] for key in keys]) if hidden else None
-        return Reading(np.array([rows[key][:classes] for key in keys]), states)
-
-    def keys(self, contexts: Sequence[str]) -> list[str]:
-        """For each context, a hash of all that decides its scores."""
-        shared = fingerprint([self.model.name, dict(self.model.settings), self._classes])
-        return [fingerprint([shared, context]) for context in contexts]
+        """The scores and, if asked and if the model reveals them, the hidden states."""
+        if hidden and reveals_hidden(self.model):
+            by_word, states = self.model.log_probs_and_hidden(contexts, self._words)
+        else:
+            by_word, states = self.model.log_probs(contexts, self._words), None
+        starts = np.cumsum([0] + [len(synonyms) for synonyms in self._classes[:-1]])
+        return Reading(np.logaddexp.reduceat(by_word, starts, axis=1), states)
 
     def first_token_bias(self, content_free: Sequence[str]) -> Scores:
         """log p_cf for open answers: each token's minimum over the inputs, as the authors' code."""
@@ -125,16 +117,6 @@ class Scorer:
             "Add examples, name the labels in the instruction, or choose other words."
         )
 
-    def _run(self, contexts: Sequence[str], hidden: bool) -> Reading:
-        if not hidden:
-            by_word, states = self.model.log_probs(contexts, self._words), None
-        elif reveals_hidden(self.model):
-            by_word, states = self.model.log_probs_and_hidden(contexts, self._words)
-        else:
-            raise CalibkitError(f"{self.model.name} has no hidden states. Use a local model.")
-        starts = np.cumsum([0] + [len(synonyms) for synonyms in self._classes[:-1]])
-        return Reading(np.logaddexp.reduceat(by_word, starts, axis=1), states)
-
     def _fits(self, context: str) -> bool:
         # A token is at least a byte, so most contexts need no counting.
         if len(context.encode(errors="replace")) + 2 <= self._limit:
@@ -152,6 +134,86 @@ class Scorer:
             middle = (low + high + 1) // 2
             low, high = (middle, high) if self._fits(cut(middle)) else (low, middle - 1)
         return cut(low)
+
+
+def gather(
+    scorer: Scorer,
+    content_free: Sequence[str],
+    *,
+    unlabeled: Sequence[Text] = (),
+    spare: Sequence[Example] = (),
+    class_prior: Scores | None = None,
+    hidden: bool = True,
+) -> Evidence:
+    """All that a method may read. Nothing is scored until it does.
+
+    `spare` are labelled texts beyond the prompt's. With `hidden`, the unlabelled texts' scores
+    and hidden states come from one pass.
+    """
+    prompt, classes = scorer.prompt, list(scorer.prompt.words)
+    empty = prompt.content_free(content_free)
+
+    def read(texts: Sequence[Text], hidden: bool = False) -> Reading:
+        return scorer.read(scorer.contexts(texts)[0], hidden)
+
+    def enough() -> Sequence[Text]:
+        check_unlabeled(len(unlabeled), len(classes))
+        return unlabeled
+
+    def labels(examples: Sequence[Example]) -> Any:
+        return np.array([classes.index(label) for _, label in examples], dtype=int)
+
+    def of_each_class() -> Sequence[Example]:
+        if absent := [name for name in classes if name not in {label for _, label in spare}]:
+            raise MissingEvidence(
+                f"It needs about {SPARE_PER_CLASS} labelled texts a class beyond the prompt's "
+                f"examples, and has none of {absent[0]!r}. Give more rows than `shots`."
+            )
+        return spare
+
+    kept: list[Reading] = []  # not functools.cache, which cannot be pickled
+
+    def pool() -> Reading:
+        kept[:] = kept or [read(enough(), hidden)]
+        return kept[0]
+
+    states = {
+        "unlabeled_hidden": lambda: pool().hidden,
+        "spare_hidden": lambda: read([text for text, _ in of_each_class()], True).hidden,
+    }
+    return Evidence(
+        _lack=f"{scorer.model.name} does not reveal its hidden states. Use a local model.",
+        content_free=lambda: read(empty).scores,
+        random_words=lambda: read(random_texts(prompt, enough())).scores,
+        examples=lambda: _left_out(scorer),
+        example_labels=lambda: labels(prompt.examples),
+        unlabeled=lambda: pool().scores,
+        spare_labels=lambda: labels(of_each_class()),
+        class_prior=lambda: class_prior,
+        **(states if hidden and reveals_hidden(scorer.model) else {}),
+    )
+
+
+def random_texts(prompt: Prompt, texts: Sequence[Text]) -> list[Text]:
+    """Inputs of the texts' average length, whose words are drawn at random from the texts."""
+    random, rows = np.random.RandomState(0), [prompt.values(text) for text in texts]
+    fields = {}
+    for name in prompt.fields:
+        words = sorted(word for row in rows for word in row[name].split()) or [""]
+        drawn = random.randint(len(words), size=(RANDOM_TEXTS, round(len(words) / len(rows)) or 1))
+        fields[name] = [" ".join(words[i] for i in row) for row in drawn]
+    return [{name: fields[name][n] for name in fields} for n in range(RANDOM_TEXTS)]
+
+
+def _left_out(scorer: Scorer) -> Scores:
+    """Each example's scores, with itself left out of the prompt."""
+    examples, contexts = list(scorer.prompt.examples), []
+    if not examples:
+        raise MissingEvidence("The prompt has no examples. Give it some, or use contextual.")
+    for n, (text, _) in enumerate(examples):
+        others = replace(scorer.prompt, examples=examples[:n] + examples[n + 1 :])
+        contexts += Scorer(scorer.model, others).contexts([text])[0]
+    return scorer.scores(contexts)
 
 
 def likeliest_tokens(model: Model, context: str, count: int = 10) -> "pd.Series[float]":

@@ -1,19 +1,23 @@
 """Download every dataset into a folder that CALIBKIT_DATA_MIRROR can then name."""
 
 import shutil
-import sys
-import tomllib
 from pathlib import Path
 
-from calibkit.files import data_path, replacing
-from calibkit.tasks import PAPER_TASKS
-from calibkit.tasks.download import fetch
+import typer
 
-(mirror,) = sys.argv[1:]
-for task in PAPER_TASKS:
-    for file in tomllib.loads(data_path("tasks", f"{task}.toml").read_text())["files"].values():
-        target = Path(mirror, file["source"])
-        if not target.exists():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(target) as scratch:
-                shutil.copyfile(fetch(**file), scratch)
+from calibkit.files import replacing
+from calibkit.tasks import PAPER_TASKS, read_definition
+from calibkit.tasks.readers import fetch
+
+
+def main(mirror: Path) -> None:
+    for task in PAPER_TASKS:
+        for file in read_definition(task)[1].files.values():
+            if not isinstance(file, str) and not (target := mirror / file.source).exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with replacing(target) as scratch:
+                    shutil.copyfile(fetch(file.source, file.sha256), scratch)
+
+
+if __name__ == "__main__":
+    typer.run(main)

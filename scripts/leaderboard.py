@@ -12,9 +12,9 @@ import typer
 
 from calibkit import CalibkitError, Prompt, load_task, read_table, sweep
 from calibkit.calibration import METHODS
-from calibkit.findings.leaderboard import FOUR, SKEWED, WITH_MIX
-from calibkit.prompts import CONTENT_FREE, TEMPLATE
-from calibkit.results.frames import describe
+from calibkit.experiments.summary import describe
+from calibkit.findings import FOUR, SKEWED, WITH_MIX
+from calibkit.prompts import TEMPLATE
 from calibkit.tasks import Task
 from calibkit.tasks.readers import shuffled
 
@@ -109,7 +109,7 @@ def _split(name: str, text: "pd.Series[str]", label: "pd.Series[str]", prompt: P
     if set(rows["label"]) != set(prompt.words) or len(rows) < 900:
         raise CalibkitError(f"This is not the {name} file that docs/methods.md describes.")
     train = rows.iloc[500:].reset_index(drop=True)
-    return Task(name, train, rows.iloc[:500], {"default": {None: prompt}}, CONTENT_FREE, 5, 100)
+    return Task(name, train, rows.iloc[:500], {"default": {None: prompt}})
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Remake the README's table and figure, and the docs' leaderboard, from the recorded sweeps."""
+"""Remake the README's table and figure, and the docs' tables of methods."""
 
 import re
 from pathlib import Path
@@ -6,8 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from calibkit import findings, paper, plots
+from calibkit.calibration import METHODS
+from calibkit.experiments import load_recorded
 from calibkit.files import replacing
-from calibkit.results import load_recorded
 
 ROOT = Path(__file__).parents[1]
 
@@ -49,13 +50,24 @@ def markdown(table: pd.DataFrame) -> str:
     )
 
 
-PAGES = {"README.md": results, "docs/methods.md": leaderboard}
+def methods() -> str:
+    table = findings.needs().rename_axis("name")
+    table.insert(0, "source", [method.source for method in METHODS.values()])
+    table.insert(1, "rule", [method.rule for method in METHODS.values()])
+    return markdown(table.rename(lambda name: f"`{name}`"))
+
+
+PAGES = {
+    "README.md": {"results": results},
+    "docs/methods.md": {"methods": methods, "results": leaderboard},
+}
+"""Each page's marked parts, and what writes them."""
 
 
 def refreshed(page: str) -> str:
-    marked = r"(?s)(?<=<!-- results -->\n).*(?=<!-- /results -->)"
+    marked = r"(?s)(<!-- (\w+) -->\n).*?(?=<!-- /\2 -->)"
     text = (ROOT / page).read_text(encoding="utf-8")
-    return re.sub(marked, lambda _: PAGES[page]() + "\n", text)
+    return re.sub(marked, lambda part: part[1] + PAGES[page][part[2]]() + "\n", text)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Real parts, made small: tokenizers, random models, a plain forward pass and a web server."""
 
+import copy
 import http.server
 import os
 import threading
@@ -18,6 +19,12 @@ ROOT = Path(__file__).parents[1]
 END = "<|endoftext|>"
 
 _LLAMA = {"intermediate_size": 48, "num_key_value_heads": 2}
+_GEMMA = _LLAMA | {"head_dim": 16, "sliding_window": 8, "query_pre_attn_scalar": 4}
+_FACTORS = {"short_factor": [1.0, 1.1, 1.2, 1.3], "long_factor": [2.0, 3.0, 4.0, 5.0]}
+_LONGROPE = {
+    "original_max_position_embeddings": 128,
+    "rope_parameters": {"rope_type": "longrope", "rope_theta": 1e4, **_FACTORS},
+}
 FAMILIES = {
     "gpt2": ("gpt2", {}),
     "llama": ("llama", _LLAMA),
@@ -28,10 +35,16 @@ FAMILIES = {
     "gemma": ("gemma", _LLAMA | {"head_dim": 16}),
     "mistral": ("mistral", _LLAMA | {"sliding_window": None}),
     "mistral_sliding": ("mistral", _LLAMA | {"sliding_window": 8}),
+    "gemma2": ("gemma2", _GEMMA | {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0}),
+    "gemma3": ("gemma3_text", _GEMMA | {"layer_types": ["sliding_attention", "full_attention"]}),
+    "phi3": ("phi3", _LLAMA | {"sliding_window": 8}),
+    "phi3_longrope": ("phi3", _LLAMA | _LONGROPE),
+    "olmo2": ("olmo2", _LLAMA),
+    "smollm3": ("smollm3", _LLAMA | {"no_rope_layers": [1, 0]}),
     "bloom": ("bloom", {}),
     "mamba": ("mamba", {"state_size": 4}),
 }
-UNPACKED = {"mistral_sliding", "bloom", "mamba"}
+UNPACKED = {"bloom", "mamba"}
 
 
 def make_tokenizer(sentencepiece=False):
@@ -67,7 +80,7 @@ def save_tiny(folder, family="gpt2", *, sentencepiece=False, window=512, seed=0,
     config = transformers.AutoConfig.for_model(
         kind,
         **sizes,
-        **options,
+        **copy.deepcopy(options),
         max_position_embeddings=window,
         initializer_range=0.3,
         bos_token_id=0,
@@ -93,7 +106,7 @@ class Oracle:
     def __init__(self, name, revision=None):
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision)
         self.network = transformers.AutoModelForCausalLM.from_pretrained(
-            name, revision=revision, dtype=torch.float32
+            name, revision=revision, dtype=torch.float32, attn_implementation="eager"
         )
 
     def encode(self, text):

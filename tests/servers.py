@@ -13,12 +13,15 @@ from contextlib import contextmanager, suppress
 
 import gguf
 import numpy as np
+import psutil
 
 from tests.parts import ROOT, needs
 
+# Like many, it puts a space before an answer, and it thinks unless it is told not to.
 CHAT_TEMPLATE = (
-    "{% for m in messages %}{{ m.role }}:\n{{ m.content }}\n{% endfor %}"
-    "{% if add_generation_prompt %}assistant:\n{% endif %}"
+    "{% for m in messages %}{{ m.role + (':\n' if m.role == 'user' else ': ') }}{{ m.content }}\n"
+    "{% endfor %}{% if add_generation_prompt %}assistant:"
+    "{% if enable_thinking is not false %}<think>{% endif %}{% endif %}"
 )
 
 
@@ -65,10 +68,13 @@ def llama_program():
 
 
 @contextmanager
-def llama_server(weights):
+def llama_server(weights, router=False):
     port = free_port()
-    flags = f"--alias gpt2 --host 127.0.0.1 --port {port} --ctx-size 1024 --parallel 1 --threads 1"
-    command = [llama_program(), "--model", weights, *flags.split()]
+    flags = f"--host 127.0.0.1 --port {port} --ctx-size 1024 --parallel 1 --threads 1"
+    command = [llama_program(), *flags.split()]
+    command += (
+        ["--models-dir", weights.parent] if router else ["--model", weights, "--alias", "gpt2"]
+    )
     with (
         open(weights.with_suffix(".log"), "w") as log,
         subprocess.Popen(command, stdout=log, stderr=log) as server,
@@ -81,7 +87,8 @@ def llama_server(weights):
             assert server.poll() is None, weights.with_suffix(".log").read_text()
             yield f"http://127.0.0.1:{port}/v1"
         finally:
-            server.kill()
+            for process in (*psutil.Process(server.pid).children(), server):
+                process.kill()
 
 
 class StandIn:
@@ -90,12 +97,14 @@ class StandIn:
     A fault gives a status and a reply, "cut" to break off in mid-reply, or None.
     """
 
-    def __init__(self, plain, *, echo=True, most=20, fault=lambda number, body: None):
+    def __init__(self, plain, *, echo=True, most=20, card=None, fault=lambda number, body: None):
         self.plain, self.echo, self.most, self.fault = plain, echo, most, fault
         self.bodies, self.keys, self.open, self.most_open = [], set(), 0, 0
-        self.lock = threading.Lock()
+        self.card, self.lock = card, threading.Lock()
 
     def answer(self, path, body):
+        if path == "/v1/models" and self.card:
+            return 200, {"data": [self.card]}
         if path != "/v1/completions":
             return 404, {"error": {"message": "Not found"}}
         if body["logprobs"] > self.most or (body.get("echo") and not self.echo):

@@ -1,14 +1,15 @@
 """Calibration and metrics, against hand calculations and scikit-learn."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
-from calibkit import CalibkitError, metrics
+from calibkit import CalibkitError, calibrate, metrics
 from calibkit.calibration import Evidence, choose, content_free_proba
-from calibkit.calibration.methods import first_token
+from calibkit.calibration.contextual import first_token
 
 
 def fit_method(method, evidence):
@@ -22,6 +23,59 @@ def contextual(content_free):
 def test_the_content_free_input_comes_out_even():
     proba = contextual(np.log([[0.65, 0.35]]))(np.log([[0.65, 0.35], [0.13, 0.21]]))
     np.testing.assert_allclose(proba, [[0.5, 0.5], [0.25, 0.75]])
+
+
+@pytest.mark.parametrize("form", [list, np.array, pd.DataFrame])
+@pytest.mark.parametrize("empty", [[0.7, 0.3], [[0.7, 0.3]], [[0.6, 0.2], [0.1, 0.1]]])
+def test_calibrate_divides_by_one_content_free_row_or_the_mean_of_several(form, empty):
+    proba = [[0.7, 0.3], [0.35, 0.45]]
+    expected = np.array([[0.5, 0.5], [0.25, 0.75]])
+    np.testing.assert_allclose(calibrate(form(proba), empty), expected)
+    np.testing.assert_allclose(calibrate(np.log(form(proba)), np.log(empty), log=True), expected)
+    np.testing.assert_allclose(calibrate(proba[1], empty, class_prior=[0.9, 0.1]), [0.75, 0.25])
+
+
+def test_calibrate_matches_named_columns_by_name():
+    proba, empty = pd.DataFrame({"a": [0.35], "b": [0.45]}), pd.Series({"b": 0.3, "a": 0.7})
+    np.testing.assert_allclose(calibrate(proba, empty), [[0.25, 0.75]])
+    np.testing.assert_allclose(
+        calibrate(proba, empty, class_prior={"b": 0.1, "a": 0.9}), [[0.75, 0.25]]
+    )
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "proba, empty, expected",
+    [
+        ([0, 0.2, 0.6], [0.5, 0.25, 0.25], [0, 0.25, 0.75]),
+        ([0.1, 0.3, 0.6], [0, 0, 1], [0.25, 0.75, 0]),
+        ([0, 0.2, 0.2], [0, 0.3, 0.1], [0, 0.25, 0.75]),
+        ([0.5, 0.5], [[0, 0.2], [0.2, 0.4]], [0.75, 0.25]),
+    ],
+)
+def test_zeros_give_the_limit_of_the_division(proba, empty, expected):
+    np.testing.assert_allclose(calibrate(proba, empty), expected)
+    with np.errstate(divide="ignore"):
+        logs = np.log(proba), np.log(empty)
+    np.testing.assert_allclose(calibrate(*logs, log=True), expected)
+
+
+@pytest.mark.parametrize(
+    "proba, empty, message",
+    [
+        ([0.5, 0.5], [0.2, 0.3, 0.5], "3 classes, but proba has 2"),
+        ([[[0.5, 0.5]]], [0.5, 0.5], r"shape \(1, 1, 2\)"),
+        ([[0.5, 0.5], [1]], [0.5, 0.5], "rows of one length"),
+        ([0.5, np.nan], [0.5, 0.5], "proba holds NaN"),
+        ([0.5, 0.5], [-0.5, -0.9], "negative probability.*log=True"),
+        ([0, 0], [0.5, 0.5], "every label has probability 0"),
+        ([0.5, 0.5], np.zeros((0, 2)), "no rows"),
+        (pd.Series({"a": 0.5, "b": 0.5}), pd.Series({"a": 0.5, "c": 0.5}), "same names"),
+    ],
+)
+def test_what_calibrate_cannot_use_is_named(proba, empty, message):
+    with pytest.raises(CalibkitError, match=message):
+        calibrate(proba, empty)
 
 
 def test_probabilities_are_averaged_before_they_are_normalised():
@@ -73,7 +127,8 @@ def test_a_few_right_rows_leave_macro_f1_in_doubt():
 
 def test_intervals_match_hand_calculations():
     assert metrics.accuracy(np.arange(10) < 8) == pytest.approx((0.8, 0.490, 0.943), abs=1e-3)
-    assert metrics.mean([1, 2, 3]) == pytest.approx((2, 2 - 2.484, 2 + 2.484), abs=1e-3)
+    assert metrics.mean([0.1, 0.2, 0.3]) == pytest.approx((0.2, -0.0484, 0.4484), abs=1e-4)
+    assert metrics.mean([0.9, 1, 1]).high == 1
 
 
 def test_a_paired_change_has_no_width_if_nothing_changes():

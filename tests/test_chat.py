@@ -93,7 +93,9 @@ def test_the_commands_show_the_template_or_say_that_there_is_none(command, tiny_
     assert "has no chat template" in command(*flags, tiny_folder).err
 
 
-def test_a_template_may_put_a_space_before_an_answer_or_refuse(tiny_folder, oracle, tmp_path):
+def test_a_template_may_put_a_space_before_an_answer_or_think_or_refuse(
+    tiny_folder, oracle, tmp_path
+):
     def with_template(name, template):
         folder = shutil.copytree(tiny_folder, tmp_path / name)
         config = json.loads((folder / "tokenizer_config.json").read_text())
@@ -107,5 +109,13 @@ def test_a_template_may_put_a_space_before_an_answer_or_refuse(tiny_folder, orac
     scorer = Scorer(model, Prompt("{text} {label}", ["bad", "good"], examples=[("x", "good")]))
     expected = oracle.log_probs(["[x] good.[y]"], [" bad", " good"])
     np.testing.assert_allclose(scorer.scores(scorer.contexts(["y"])[0]), expected, atol=1e-4)
+    thinks = "{% for m in messages %}[{{ m.content }}]{% endfor %}<think>"
+    switch = "{% if enable_thinking is false %}</think>{% endif %}"
+    rendered = with_template("hybrid", thinks + switch).chat.render(
+        Prompt("{text}{label}").turns("y")
+    )
+    assert rendered == "[y]<think></think>"
+    with pytest.raises(CalibkitError, match="always opens a thinking block"):
+        with_template("reasoner", thinks)
     with pytest.raises(CalibkitError, match=r"refuses these turns \(No\)"):
         with_template("strict", "{{ raise_exception('No') }}")

@@ -3,10 +3,11 @@
 import json
 
 import pytest
-from distributed import Client
+from distributed import Client, Status
 
-from calibkit import CalibkitError, cluster, load_results, sweep
-from calibkit.results import ResultsFile
+from calibkit import CalibkitError, load_results, sweep
+from calibkit.experiments import cluster
+from calibkit.experiments.store import ResultsFile
 from scripts.local_cluster import local_cluster
 from tests.servers import free_port
 from tests.test_sweeps import assert_same_runs
@@ -43,7 +44,7 @@ def test_two_workers_give_one_machines_sweep_and_load_the_model_once_each(
     )
 
     def loads():
-        from calibkit.models.loading import _load
+        from calibkit.models import _load
 
         return _load.cache_info()[:2]
 
@@ -69,6 +70,24 @@ def test_a_scheduler_that_is_not_there_is_explained(monkeypatch):
     for address in ("", f"tcp://127.0.0.1:{free_port()}"):
         with pytest.raises(CalibkitError, match="Cannot reach a Dask scheduler"):
             sweep(TASKS[0], scheduler=address)
+
+
+def test_a_sweep_whose_workers_have_all_paused_says_so(two_workers, tiny, monkeypatch):
+    def set_status(name, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = False
+        dask_worker.status = Status[name]
+
+    def resume(message):
+        said.append(message)
+        client.run(set_status, "running")
+
+    said = []
+    monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(cluster, "warn", resume)
+    with Client(two_workers[0], set_as_default=False) as client:
+        client.run(set_status, "paused")
+        assert len(sweep(TASKS[0], model=tiny, seeds=0, scheduler=two_workers[0])) == 2
+    assert "paused at its memory limit" in said[0] and "--memory-limit 0" in said[0]
 
 
 def test_a_worker_killed_half_way_changes_nothing(two_workers, tiny, tmp_path, monkeypatch):

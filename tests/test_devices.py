@@ -5,14 +5,13 @@ import pytest
 import torch
 
 from calibkit import CalibkitError, load_model
-from calibkit.models import attention, devices
-from calibkit.models.packing import GPU_PACK_TOKENS
+from calibkit.models import hub
+from calibkit.models.plain import GPU_BATCH_TOKENS
 from calibkit.models.tokens import Request
-from tests.parts import FAMILIES, UNPACKED, Oracle, save_tiny
+from tests.parts import Oracle, save_tiny
 from tests.test_scoring import CONTEXTS, LABELS, close
 
 GPU = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
-PACKED = [family for family in FAMILIES if family not in UNPACKED]
 
 
 @pytest.mark.skipif(not GPU, reason="needs a GPU")
@@ -25,22 +24,13 @@ def test_a_gpu_scores_and_generates_as_the_cpu_does(tmp_path, family):
     assert gpu.generate(CONTEXTS, [np.argmax], 4) == cpu.generate(CONTEXTS, [np.argmax], 4)
 
 
-@pytest.mark.parametrize("family", PACKED)
-def test_a_gpus_attention_gives_the_plain_scores_on_the_cpu(tmp_path, monkeypatch, family):
-    monkeypatch.setattr(attention, "_flash", attention._portable)
-    folder = save_tiny(tmp_path, family)
-    close(
-        load_model(folder).log_probs(CONTEXTS, LABELS), Oracle(folder).log_probs(CONTEXTS, LABELS)
-    )
-
-
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 def test_every_tensor_of_a_pack_follows_the_weights_to_their_device(tmp_path, family):
     engine = load_model(save_tiny(tmp_path, family), dtype="bfloat16").engine
     engine.network.to("meta")
     requests = [Request([1, 2, 3, 4], 2), Request([1, 2, 5])]
     ((_, read),) = engine.batches(requests)
-    assert read(requests)[0].device.type == "meta" and engine.size == GPU_PACK_TOKENS
+    assert read(requests)[0].device.type == "meta" and engine.size == GPU_BATCH_TOKENS
 
 
 @pytest.mark.parametrize("family", ["llama", "bloom"])
@@ -62,11 +52,15 @@ def test_packs_shrink_until_they_fit_the_memory(tmp_path, family):
 
 def test_a_gpu_is_chosen_if_there_is_one_and_the_user_may_choose_otherwise(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert devices.pick_device(None) == "cpu" and devices.pick_device("cuda") == "cuda:0"
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(CalibkitError, match="no device 'cuda'"):  # a card without its driver
+        hub.pick_device("cuda")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert hub.pick_device(None) == "cpu" and hub.pick_device("cuda") == "cuda:0"
     monkeypatch.delenv("CALIBKIT_DEVICE")
-    assert [devices.pick_device(name) for name in (None, "cuda:1")] == ["cuda:0", "cuda:1"]
+    assert [hub.pick_device(name) for name in (None, "cuda:1")] == ["cuda:0", "cuda:1"]
     with pytest.raises(CalibkitError, match="no device 'cuda:2'"):
-        devices.pick_device("cuda:2")
+        hub.pick_device("cuda:2")
 
 
 def test_the_flags_reach_the_model(command, tiny_folder):

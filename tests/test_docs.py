@@ -1,14 +1,18 @@
 import re
 import shlex
 import shutil
+from collections import Counter
+from importlib import import_module
+from itertools import dropwhile
 
 import pytest
 import typer
 
-from calibkit import cli, load_task
-from tests.parts import ROOT
+from calibkit import cli, load_task, read_table
+from calibkit.tables import write_table
+from tests.parts import ROOT, save_tiny
 
-PAGES = ["interface", "own-data", "methods", "models"]
+PAGES = ["interface", "own-data", "methods", "models", "development"]
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
@@ -25,14 +29,48 @@ def all_pages():
     return {path: path.read_text(encoding="utf-8") for path in paths}
 
 
-def test_each_documented_command_parses_and_each_flag_is_documented():
+def commands_in(text):
+    """The words of each command in a shell block, and of each that the prose quotes with flags."""
+    blocks = "".join(re.findall(r"(?s)```sh\n(.*?)```", text)).replace("\\\n", "")
+    quoted = re.findall(r"`((?:calibkit|make|python|scripts/)[^`\n]* [^`\n]*)`", text)
+    lines = blocks.splitlines() + [line for line in quoted if line != "calibkit run"]
+    for words in (shlex.split(line, comments=True) for line in lines):
+        words = list(dropwhile(lambda word: re.match(r"\w+=|(.*/)?python$", word), words))
+        if words:
+            yield words
+
+
+def test_each_documented_command_parses_whole_and_each_flag_is_documented():
     text, commands = "".join(all_pages().values()), typer.main.get_command(cli.app).commands
-    lines = re.findall(r"(?m)^calibkit (?:run|classify|diagnose) .*", text.replace("\\\n", ""))
-    assert len(lines) > 10
-    for _, name, *words in (shlex.split(line, comments=True) for line in lines):
-        commands[name].make_context(name, words)
+    targets, parsed = re.findall(r"(?m)^([\w.-]+):", (ROOT / "Makefile").read_text()), Counter()
+    for program, *words in commands_in(text):
+        if program == "calibkit":
+            commands[words[0]].make_context(words[0], words[1:])
+        elif program == "make":
+            assert {word for word in words if not re.search("^-|=", word)} <= set(targets), words
+        elif program.startswith("scripts/"):
+            script = typer.Typer()
+            script.command()(import_module(program[:-3].replace("/", ".")).main)
+            typer.main.get_command(script).make_context(program, words)
+        parsed[program.partition("/")[0]] += 1
+    assert parsed["calibkit"] > 10 and parsed["make"] > 5 and parsed["scripts"] > 1
     flags = {flag for one in commands.values() for p in one.params for flag in p.opts}
     assert not [flag for flag in flags if flag.startswith("--") and f"`{flag}" not in text]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/own-data.md"])
+def test_a_pages_commands_run_on_a_tiny_model(page, command, tmp_path, tmp_path_factory):
+    model = save_tiny(tmp_path_factory.mktemp("model"), window=2048)
+    shutil.copytree(ROOT / "data/samples", tmp_path / "data/samples")
+    tickets = read_table("data/samples/tickets.csv")
+    write_table("rows.xlsx", list(tickets), tickets.to_numpy().tolist())
+    (tmp_path / "rows.txt").write_text("\n".join(tickets["message"]), encoding="utf-8")
+    lines = [words for words in commands_in(all_pages()[ROOT / page]) if words[0] == "calibkit"]
+    assert lines
+    for _, *words in lines:
+        result = command(*words, "--model", model)
+        assert result.status == 0 and result.out, (words, result.err)
+        assert "--out" not in words or (tmp_path / words[words.index("--out") + 1]).stat().st_size
 
 
 def test_the_documented_task_file_loads(tmp_path):

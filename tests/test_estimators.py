@@ -1,16 +1,28 @@
 import warnings
 from collections import Counter
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import logsumexp, softmax
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import VotingClassifier
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
-from calibkit import CalibkitError, CalibkitWarning, FewShotClassifier, FewShotGenerator, load_task
-from calibkit.models import hub, loading
+from calibkit import (
+    CalibkitError,
+    CalibkitWarning,
+    FewShotClassifier,
+    FewShotGenerator,
+    load_task,
+    models,
+)
+from calibkit.models import hub
 from tests.parts import save_tiny
 
 TEXTS = ["Dull.", "Fun.", "A mess.", "Lovely.", "Too long.", "A joy."]
@@ -63,7 +75,7 @@ def test_scikit_learns_tools_neither_load_nor_copy_the_model_again(tiny, tiny_fo
     assert clone(FewShotClassifier(tiny)).model is tiny
     loads, read = [], hub.read_model
     monkeypatch.setattr(hub, "read_model", lambda *args: loads.append(args) or read(*args))
-    loading._load.cache_clear()
+    models._load.cache_clear()
     grid = {"calibration": ["none", "contextual"], "shots": [0, 2]}
     search = GridSearchCV(FewShotClassifier(tiny_folder), grid, cv=3, error_score="raise").fit(
         TEXTS, Y
@@ -71,6 +83,57 @@ def test_scikit_learns_tools_neither_load_nor_copy_the_model_again(tiny, tiny_fo
     assert len(loads) == 1
     scores = cross_val_score(FewShotClassifier(tiny, **search.best_params_), TEXTS, Y, cv=3)
     assert scores.mean() == search.best_score_ and len(loads) == 1
+
+
+@pytest.mark.parametrize("labels", [["good", "bad"], {"bad": "dull", "good": ["fun", "fine"]}])
+def test_tools_that_recode_y_still_prompt_with_the_users_words(tiny, labels):
+    clf, halves = (
+        FewShotClassifier(tiny, labels=labels),
+        [([0, 1, 2], [3, 4, 5]), ([3, 4, 5], [0, 1, 2])],
+    )
+    expected = clone(clf).fit(TEXTS[:3], Y[:3]).predict_proba(TEXTS[3:])
+    crossed = cross_val_predict(clf, TEXTS, Y, cv=halves, method="predict_proba")
+    voting = VotingClassifier([("one", clf)], voting="soft").fit(TEXTS[:3], Y[:3])
+    np.testing.assert_allclose(
+        [crossed[3:], voting.predict_proba(TEXTS[3:])], [expected] * 2, atol=1e-4
+    )
+    assert list(voting.predict(TEXTS[3:])) == list(np.array(Y)[expected.argmax(axis=1)])
+    scaled = CalibratedClassifierCV(clf, cv=3, ensemble=False).fit(TEXTS, Y)
+    assert scaled.calibrated_classifiers_[0].estimator.prompt_ == clone(clf).fit(TEXTS, Y).prompt_
+
+
+def test_without_labels_recoded_classes_give_a_warning(tiny):
+    with pytest.warns(CalibkitWarning, match="own words as `labels`"):
+        cross_val_predict(FewShotClassifier(tiny), TEXTS, Y, cv=2, method="predict_proba")
+
+
+def test_a_dataframe_of_one_column_is_the_text_whatever_its_name(tiny):
+    table, plain = pd.DataFrame({"review": TEXTS}), FewShotClassifier(tiny).fit(TEXTS, Y)
+    found = FewShotClassifier(tiny).fit(table, pd.DataFrame({"mood": Y})).predict_proba(table)
+    np.testing.assert_allclose(found, plain.predict_proba(TEXTS), atol=1e-4)
+
+
+def test_in_a_search_the_rows_beyond_shots_are_the_unlabelled_texts(tiny):
+    texts, y = [f"film {n}" for n in range(40)], Y[:2] * 20
+    grid = {"calibration": ["batch", "neighbors"]}
+    GridSearchCV(FewShotClassifier(tiny, shots=2), grid, cv=2, error_score="raise").fit(texts, y)
+    clf = FewShotClassifier(tiny, shots=2, calibration="batch").fit(texts, y)
+    rest = [text for text in texts if text not in dict(clf.prompt_.examples)]
+    assert np.diff(clf.predict_log_proba(rest)).mean() == pytest.approx(0, abs=1e-4)
+
+
+def test_a_pipeline_with_a_custom_method_survives_joblib(tiny, tmp_path):
+    def only_first(evidence):
+        return lambda scores: softmax(scores - evidence.content_free[0], axis=1)
+
+    lower = FunctionTransformer(np.char.lower)
+    pipeline = make_pipeline(lower, FewShotClassifier(tiny, calibration=only_first)).fit(TEXTS, Y)
+    joblib.dump(pipeline, tmp_path / "fitted.joblib")
+    again = joblib.load(tmp_path / "fitted.joblib")
+    assert (tmp_path / "fitted.joblib").stat().st_size < 50_000
+    np.testing.assert_allclose(
+        np.exp(again.predict_log_proba(TEXTS)), pipeline.predict_proba(TEXTS), atol=1e-4
+    )
 
 
 def test_shots_draws_a_balanced_seeded_set(tiny):
@@ -106,7 +169,7 @@ def test_a_long_text_is_shortened_with_its_cue_kept_and_its_row_named(tiny, orac
     )
     with pytest.warns(CalibkitWarning, match=r"Shortened .* rows 1 \("):
         proba = clf.fit([], []).predict_proba(["Short.", " good" * 2000])
-    (context,), _ = clf._scorer.contexts([" good" * 2000])
+    (context,), _ = clf._calibrated.scorer.contexts([" good" * 2000])
     assert context.startswith(" good" * 490) and context.endswith(" Review:")
     np.testing.assert_allclose(
         proba[1], softmax(oracle.log_probs([context], [" bad", " good"])[0]), atol=1e-4
@@ -127,7 +190,14 @@ def test_a_long_text_is_shortened_with_its_cue_kept_and_its_row_named(tiny, orac
         ({"calibration": "contextal"}, TEXTS, Y, "Did you mean 'contextual'"),
         ({"shots": 7}, TEXTS, Y, "given 6 rows"),
         ({"content_free": []}, TEXTS, Y, "one or more strings"),
-        ({}, [" good" * 240] * 2, Y[:2], r"no room: it takes \d+ tokens and a typical input \d+"),
+        (
+            {},
+            [" good" * 240] * 2,
+            Y[:2],
+            r"no room: it takes \d+ tokens and a typical input \d+.*shots=",
+        ),
+        ({}, TEXTS[:2], pd.DataFrame({"a": Y[:2], "b": Y[:2]}), "each example has one label"),
+        ({"labels": ["a", "b", "c"]}, TEXTS[:2], [0, 1], "label 0, which is not among"),
     ],
 )
 def test_a_mistake_in_fit_is_named(tiny, options, X, y, message):

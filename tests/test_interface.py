@@ -1,10 +1,14 @@
 """The public names, the `run` command, and the direction of imports."""
 
 import ast
+import graphlib
 import inspect
 import json
+import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -17,15 +21,22 @@ POSITIONAL = {
     "FewShotGenerator": ["model"],
     "Prompt": ["template", "labels", "instruction", "examples"],
     "TableJob": ["input"],
+    "calibrate": ["proba", "content_free"],
+    "compare": ["results", "baseline"],
+    "make_task": ["train", "test"],
     "load_model": ["name"],
     "load_results": ["path"],
     "load_task": ["name"],
     "read_table": ["path"],
     "sweep": ["task"],
 }
-LAYERS = """defaults errors files cache prompts calibration metrics models tasks tables scoring
-gathering estimator classifier generation results jobs runs cluster experiments diagnosis findings
-paper plots own_data widgets cli __main__""".split()  # noqa: SIM905
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (ROOT / "calibkit").rglob("*.py")
+}
+LAYERS = """defaults errors aliases files prompts sampling calibration metrics models tables tasks
+scoring estimators experiments biases findings paper chart plots diagrams own_data widgets cli
+__main__""".split()  # noqa: SIM905
 
 
 def test_the_public_names_are_these_and_their_options_are_keyword_only():
@@ -46,28 +57,36 @@ def test_importing_and_help_load_no_heavy_library():
     assert "typer" in loaded and not loaded & {"torch", "transformers", "sklearn"}
 
 
-def test_imports_point_one_way_and_only_models_touches_torch():
-    for path in (ROOT / "calibkit").rglob("*.py"):
-        layer = path.relative_to(ROOT / "calibkit").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if layer == "__init__" or not isinstance(node, ast.Import | ast.ImportFrom):
-                continue
-            for alias in node.names:
-                top, second, *_ = f"{getattr(node, 'module', '')}.{alias.name}.".lstrip(".").split(
-                    "."
-                )
-                assert top not in ("torch", "transformers") or layer == "models", path
-                if top == "calibkit" and second != "__version__":
-                    assert LAYERS.index(second) <= LAYERS.index(layer), (path, second)
+def test_each_public_name_has_a_docstring_with_an_example():
+    for name in calibkit.__all__:
+        assert "Examples\n--------\n>>> " in inspect.getdoc(getattr(calibkit, name)), name
 
 
-def test_the_first_four_notebooks_import_no_code_for_tables_servers_or_clusters():
+def imports_of(path):
+    """The modules that a file imports, anywhere in it."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else []:
+            whole = f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".")
+            yield whole if whole in MODULES else getattr(node, "module", whole)
+
+
+def test_imports_point_one_way_with_no_circle_and_only_models_touches_torch():
+    graph = {name: set(imports_of(path)) for name, path in MODULES.items() if name != "calibkit"}
+    graphlib.TopologicalSorter(graph).prepare()
+    for name, imported in graph.items():
+        layer = name.split(".")[1]
+        for top, *rest in (one.split(".") for one in imported):
+            assert top not in ("torch", "transformers") or layer == "models", name
+            assert top != "calibkit" or LAYERS.index(rest[0]) <= LAYERS.index(layer), (name, rest)
+
+
+def test_the_first_four_notebooks_import_no_code_for_own_data_servers_or_clusters():
     cells = [nbformat.read(path, 4).cells[1] for path in (ROOT / "notebooks").glob("0[1-4]*")]
     imports = [line for cell in cells for line in cell.source.splitlines() if "import " in line]
     used = "calibkit.sweep, calibkit.FewShotClassifier, calibkit.load_task('sample_topic')"
     script = "\n".join([*imports, used, "import sys; print(*sys.modules)"])
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    apart = ("tables", "own_data", "models.served", "models.server", "cluster")
+    apart = ("own_data", "models.served", "models.client", "experiments.cluster")
     assert "calibkit.widgets" in loaded and not loaded & {f"calibkit.{name}" for name in apart}
 
 
@@ -113,6 +132,7 @@ def test_run_sets_the_papers_figures_beside_its_own(mirror, command):
         (["--test-size", "0"], "1 or more"),
         (["--formats", "16"], "Unknown format"),
         (["--patterns", "PX"], "cannot fill the pattern"),
+        (["--shots", "16", "--orders", "1000000000"], "over the limit of 100,000"),
         (["--out", "absent/runs.jsonl"], "Cannot write"),
         (["--task", "sample_topic", "--shots", "16"], "leaves no room"),
     ],
@@ -120,3 +140,70 @@ def test_run_sets_the_papers_figures_beside_its_own(mirror, command):
 def test_a_mistake_gives_one_line_and_status_2(command, tiny_folder, flags, message):
     result = command("run", "--model", tiny_folder, *flags)
     assert result.status == 2 and not result.out and message in result.err.splitlines()[-1]
+
+
+@pytest.fixture
+def own_task(tmp_path, tiny_folder):
+    """The flags of a small run on a task in the current folder."""
+    shutil.copytree(ROOT / "tests/data/task_v1", tmp_path, dirs_exist_ok=True)
+    return ["run", "--model", tiny_folder, "--task", "claims.toml", "--shots", "1", "--seeds", "0"]
+
+
+def test_a_table_never_replaces_a_tasks_own_file(command, own_task):
+    before = Path("train.csv").read_bytes()
+    result = command(*own_task, "--table", "./train.csv")
+    assert result.status == 2 and "also an input" in result.err
+    assert Path("train.csv").read_bytes() == before
+
+
+def test_a_tables_figures_are_numbers(command, own_task):
+    command(*own_task, "--table", "table.jsonl", "--paper", "gpt2-xl")
+    row = json.loads(Path("table.jsonl").read_text().splitlines()[0])
+    assert (row["shots"], type(row["mean"]), row["paper's mean"]) == (1, float, None)
+
+
+@pytest.mark.parametrize("flag", ["--task", "--out", "--table", "--model"])
+def test_a_symlink_loop_gives_one_line(command, own_task, flag):
+    name = "loop.toml" if flag == "--task" else "loop.jsonl"
+    os.symlink(name, name)
+    result = command(*own_task, flag, name)
+    assert result.status == 2 and result.err.count("\n") == 1 and name in result.err
+
+
+def test_deeply_nested_toml_gives_one_line(command, own_task):
+    Path("claims.toml").write_text("labels = " + "[" * 5000 + "]" * 5000)
+    assert command(*own_task).err.endswith("nested too deeply to be a task file.\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's file names and limits")
+def test_odd_file_names_a_narrow_console_and_a_full_disk_give_no_traceback(own_task, tmp_path):
+    odd = os.fsdecode(b"caf\xe9 \xe6\x97\xa5")
+    os.rename(tmp_path / "claims.toml", tmp_path / f"{odd}.toml")
+    (tmp_path / f"{odd}.csv").write_text("text,label\nOne,日\nTwo,本\nThree,日\nFour,本\n")
+    own = ["--model", own_task[2], "--examples", f"{odd}.csv"]
+    commands = [
+        [*own_task, "--task", f"{odd}.toml", "--out", "runs.jsonl", "--table", f"{odd}.tex"],
+        ["classify", f"{odd}.csv", *own, "--out", f"{odd}.xlsx"],
+        ["diagnose", *own, "--out", f"{odd}.html", "--prompts", "1"],
+        "the disk fills up",
+        [*own_task, "--task", f"{odd}.toml", "--out", "runs.jsonl", "--seeds", "0,1,2"],
+        ["classify", f"{odd}.csv", *own, "--out", f"{odd}.xlsx", "--seed", "1"],
+    ]
+    script = f"""import os, resource, sys
+from calibkit import cli
+for words in {commands!r}:
+    if isinstance(words, str):
+        resource.setrlimit(resource.RLIMIT_FSIZE, [os.path.getsize("runs.jsonl") + 99] * 2)
+        continue
+    sys.argv = ["calibkit", *words]
+    try: cli.main()
+    except SystemExit as stop: print("status", stop.code, file=sys.stderr)"""
+    env = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=env, capture_output=True)
+    lines = run.stderr.decode("cp1252").splitlines()
+    assert [line[-1] for line in lines if line.startswith("status")] == [*"00022"], lines
+    assert (
+        sum("Error: Cannot write" in line for line in lines) == 2 and b"Traceback" not in run.stderr
+    )
+    assert len(calibkit.load_results(tmp_path / "runs.jsonl")) == 2
+    assert len(calibkit.read_table(tmp_path / f"{odd}.xlsx")) == 4

@@ -23,6 +23,13 @@ def test_other_kinds_of_model_are_refused(tmp_path, kind, name):
         calibkit.load_model(tmp_path)
 
 
+@pytest.mark.parametrize("change", [{"is_causal": False}, {"use_bidirectional_attention": True}])
+def test_attention_that_looks_both_ways_is_refused(tmp_path, change):
+    transformers.AutoConfig.for_model("gemma3_text", **change).save_pretrained(tmp_path)
+    with pytest.raises(CalibkitError, match=r"looks both ways.*needs a causal"):
+        calibkit.load_model(tmp_path)
+
+
 def test_a_model_too_large_for_memory_is_refused_before_its_weights_are_read(tmp_path):
     config = transformers.LlamaConfig(
         hidden_size=2**19, intermediate_size=2**20, num_hidden_layers=2

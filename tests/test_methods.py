@@ -23,20 +23,21 @@ from calibkit import (
     CalibkitWarning,
     FewShotClassifier,
     Prompt,
+    findings,
     load_model,
     load_results,
     load_task,
+    plots,
     read_table,
     sweep,
 )
 from calibkit.calibration import METHODS, Evidence, choose, prior_shares
-from calibkit.calibration.choice import EVEN_MIX, TAKE_PRIOR
+from calibkit.calibration.method import method as built_in
 from calibkit.calibration.neighbors import gaussians, log_likelihood, spread
 from calibkit.files import data_path
-from calibkit.gathering import gather, random_texts
 from calibkit.models.local import LocalModel
-from calibkit.own_data.compare import better_method
-from calibkit.scoring import Scorer
+from calibkit.own_data.report import better_method
+from calibkit.scoring import Scorer, gather, random_texts
 from tests.parts import FAMILIES, Oracle, save_tiny
 
 TASK = load_task("sample_sentiment")
@@ -179,7 +180,7 @@ def test_a_prediction_depends_on_no_other_text_and_on_no_order(tiny, method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_uses_a_class_prior_or_refuses_it(tiny, method):
-    if method not in TAKE_PRIOR:
+    if not METHODS[method].takes_prior:
         with pytest.raises(CalibkitError, match="cannot use a class prior"):
             classifier("never loaded", method, class_prior=PRIOR)
         return
@@ -217,7 +218,7 @@ def test_a_wrong_class_prior_is_explained(prior, message):
 def test_too_few_unlabelled_texts_are_refused_and_equal_ones_do_no_harm(tiny, method):
     for count in (0, 9):
         with pytest.raises(CalibkitError, match=f"at least 10 unlabelled texts.* has {count}"):
-            classifier(tiny, method, TEXTS[:count])
+            FewShotClassifier(tiny, calibration=method).fit(*TRAIN, unlabeled=TEXTS[:count])
     assert np.isfinite(classifier(tiny, method, ["Same."] * 12).predict_proba(TEXTS[:2])).all()
 
 
@@ -228,7 +229,7 @@ def test_methods_that_need_labelled_rows_say_so(tiny):
         FewShotClassifier(tiny, labels=["a", "b"], calibration="leave_one_out").fit([], [])
 
 
-@pytest.mark.parametrize("method", EVEN_MIX)
+@pytest.mark.parametrize("method", ["batch", "prior", "prototypical"])
 def test_a_method_that_assumes_an_even_mix_says_so(tiny, method):
     with pytest.warns(CalibkitWarning, match="equally common"):
         classifier(tiny, method)
@@ -265,6 +266,42 @@ def test_an_edited_method_is_tried_again_on_kept_hidden_states(tiny, tmp_path, m
     first = trial(1)
     monkeypatch.setattr(LocalModel, "_score", None)
     assert list(trial(-1)) == list(1 - first)
+
+
+def test_two_modules_methods_of_one_name_keep_their_own_predictions(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for module, column in (("first_module", 0), ("second_module", 1)):
+        rows = f"__import__('numpy').eye(2)[[{column}] * len(hidden)]"
+        (tmp_path / f"{module}.py").write_text(f"def mine(e): return lambda scores, hidden: {rows}")
+    names = ["first_module:mine", "second_module:mine"]
+    live = sweep(TASK, model=tiny, shots=1, seeds=0, test_size=3, calibration=names, out="r.jsonl")
+    for results in (live, load_results("r.jsonl", calibration=names)):
+        assert [list(row) for row in results["predicted"]] == [[0, 0, 0], [1, 1, 1]]
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_methods_record_lists_what_it_reads(tiny, name):
+    spare = TASK.prompt(range(2, 16)).examples
+    evidence = gather(Scorer(tiny, TASK.prompt([0, 1])), ["N/A"], unlabeled=TEXTS, spare=spare)
+    METHODS[name].fit(evidence, hidden_states=True)
+    read = {one for one in Evidence.__annotations__ if one in evidence}
+    assert read - {"class_prior"} == set(METHODS[name].needs)
+    assert ("class_prior" in read) == METHODS[name].takes_prior
+
+
+def test_a_further_built_in_method_reaches_the_sweeps_tables_and_plots(tiny, monkeypatch):
+    monkeypatch.setitem(METHODS, "median", None)  # so that it is removed afterwards
+
+    @built_in("Subtract the median.", needs=("unlabeled",))
+    def median(evidence):
+        return lambda scores: softmax(scores - np.median(evidence.unlabeled, axis=0), axis=1)
+
+    assert np.sum(sweep(TASK, model=tiny, seeds=0, calibration="median")["predicted"][0]) == 20
+    spare = TASK.prompt(range(2, 16)).examples
+    evidence = gather(Scorer(tiny, TASK.prompt([0, 1])), ["N/A"], unlabeled=TEXTS, spare=spare)
+    chart = plots.boundaries(evidence, np.arange(30) % 2, TASK.classes)
+    assert chart.axes[-1].get_title("left").startswith("median") and chart.png()
+    assert findings.needs().loc["median", "needs"] == "unlabelled texts"
 
 
 def test_stored_predictions_are_kept_apart_by_class_prior(tiny, tmp_path):

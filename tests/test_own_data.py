@@ -1,4 +1,7 @@
 import json
+import os
+import shutil
+import sys
 import unicodedata
 from collections import Counter
 
@@ -6,9 +9,10 @@ import numpy as np
 import pytest
 
 from calibkit import CalibkitError, CalibkitWarning, FewShotClassifier, TableJob, read_table
-from calibkit.own_data import classify, plan
+from calibkit.models.local import LocalModel
+from calibkit.own_data.dataset import read_dataset
 from calibkit.own_data.diagnose import _folds, _variants
-from calibkit.scoring import Scorer
+from calibkit.own_data.prompter import Prompter
 from tests.test_tables import CLEAN, HEADER, ROWS, WAYS, book, delimited, save
 
 MANY = [["text", "label"], *([f"film number {n}", ["bad", "good"][n % 2]] for n in range(150))]
@@ -26,6 +30,10 @@ def run(command, tiny_folder, tmp_path):
         return result
 
     return classify_content
+
+
+def prompter(job):
+    return Prompter(read_dataset(job), job)
 
 
 def numbers(table):
@@ -146,7 +154,7 @@ def test_the_default_draw_is_balanced_and_reduced_to_fit(tiny, tmp_path):
     def shown(rows, **options):
         path = save(tmp_path, "in.csv", delimited(rows))
         return Counter(
-            e.label for e in plan.Plan(TableJob(path, examples=path, model=tiny, **options)).shown
+            e.label for e in prompter(TableJob(path, examples=path, model=tiny, **options)).shown
         )
 
     assert shown(MANY) == {0: 4, 1: 4} and shown(MANY, shots=2) == {0: 1, 1: 1}
@@ -169,24 +177,25 @@ def test_the_sample_is_drawn_apart_from_the_examples(run):
 
 
 def test_an_interrupted_job_resumes_and_after_a_failed_write_only_writes(run, monkeypatch):
-    expected, calls, scores = run(MANY).table, [], Scorer._run
+    expected, calls, scores = run(MANY).table, [], LocalModel._score
+    shutil.rmtree(os.environ["CALIBKIT_CACHE"])
 
-    def counted(scorer, contexts, hidden):
+    def counted(model, contexts, *more, **options):
         calls.append(len(contexts))
         if len(calls) == 3:
             raise KeyboardInterrupt
-        return scores(scorer, contexts, hidden)
+        return scores(model, contexts, *more, **options)
 
     def full_disk(*arguments):
         raise CalibkitError("No space left")
 
-    monkeypatch.setattr(Scorer, "_run", counted)
+    monkeypatch.setattr(LocalModel, "_score", counted)
     assert run(MANY).status == 130
     with monkeypatch.context() as patch:
-        patch.setattr(classify, "write_table", full_disk)
+        patch.setattr(sys.modules["calibkit.own_data.classify"], "write_table", full_disk)
         assert run(MANY).status == 2
     np.testing.assert_allclose(numbers(run(MANY).table), numbers(expected), atol=1e-4)
-    assert calls == [3, 64, 64, 64, 22]
+    assert calls == [3, 128, 22, 22]
 
 
 def test_json_values_keep_their_types(run, tmp_path):
@@ -227,7 +236,7 @@ def test_a_mistake_is_refused_before_any_model_loads(run, tmp_path, content, fla
 @pytest.mark.parametrize("count, folds", [(12, 4), (150, 1)])
 def test_a_diagnosis_never_tests_on_a_prompts_own_examples(tiny, tmp_path, count, folds):
     path = save(tmp_path, "in.csv", delimited(MANY[: count + 1] + MANY[1 : count + 1]))
-    job = plan.Plan(TableJob(path, examples=path, model=tiny))
+    job = prompter(TableJob(path, examples=path, model=tiny))
     made = _folds(job, 40)
     assert len(made) == folds and sum(len(fold.held_out) for fold in made) == min(count, 40)
     for _, examples in _variants(job, made, 3):
@@ -250,3 +259,8 @@ def test_a_diagnosis_says_when_labels_are_too_few(
     )
     page = (tmp_path / "r.html").read_text()
     assert result.status == 0 and ("too few to tell" in page) == ("cross-validated" in page) == few
+
+
+def test_a_huge_number_of_prompts_is_refused_at_once(command):
+    result = command("diagnose", "--examples", "absent.csv", "--out", "r.html", "--prompts", 10**9)
+    assert result.status == 2 and "over the limit of 1,000" in result.err

@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 from sklearn.metrics import f1_score
 
-from calibkit import Prompt, diagnosis, findings, load_task, paper, read_table, sweep
+from calibkit import Prompt, biases, findings, load_task, paper, read_table, sweep
+from calibkit.experiments import load_recorded, to_frame
 from calibkit.files import data_path
-from calibkit.findings.leaderboard import SKEWED, estimates
+from calibkit.findings import SKEWED, estimates
 from calibkit.metrics import Estimate
-from calibkit.paper.claims import Claim
-from calibkit.results import load_recorded, to_frame
-from calibkit.tables.export import export
+from calibkit.paper import Claim
+from calibkit.tables import export
 from calibkit.tasks import PAPER_TASKS
 from scripts import leaderboard
 from scripts.refresh_readme import PAGES, refreshed
@@ -158,11 +158,11 @@ def test_the_bias_tables_are_shares_of_plain_passes(tiny, oracle):
 
     both, swapped = good("x good\n\ny bad\n\n"), good("y bad\n\nx good\n\n")
     majority = [good("y bad\n\n"), good("x good\n\n")]
-    assert list(diagnosis.majority_label_bias(tiny, prompt, texts).loc["good"]) == majority
-    assert diagnosis.recency_bias(tiny, prompt, texts).to_numpy().tolist() == [
+    assert list(biases.majority_label_bias(tiny, prompt, texts).loc["good"]) == majority
+    assert biases.recency_bias(tiny, prompt, texts).to_numpy().tolist() == [
         [1 - swapped, 1 - both],
         [both, swapped],
     ]
-    words = diagnosis.common_token_bias(tiny, prompt, texts)
+    words = biases.common_token_bias(tiny, prompt, texts)
     assert words.loc["good", "share of predictions"] == both
     assert words.loc["good", "per million words"] > words.loc["bad", "per million words"] > 100

@@ -39,7 +39,9 @@ def test_a_wheel_and_a_git_url_install_and_run_from_any_folder(tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "env")
     run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT)
     programs = tmp_path / "env/bin"
-    script = "from calibkit.results import load_recorded as r; print(len(r('smollm2-135m/orders')))"
+    script = (
+        "from calibkit.experiments import load_recorded as r; print(len(r('smollm2-135m/orders')))"
+    )
     for source in (*(tmp_path / "dist").glob("*.whl"), f"git+{ROOT.as_uri()}"):
         run(programs / "pip", "install", "--no-compile", "-c", ROOT / "constraints.txt", source)
         flags = ["--seeds", "0", "--test-size", "10", "--json"]

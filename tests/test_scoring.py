@@ -1,14 +1,17 @@
 """The engine against plain forward passes, and the ways in which similar tools have gone wrong."""
 
+import warnings
+
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+import transformers
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import calibkit
-from calibkit import CalibkitError
-from calibkit.models import local, packing
+from calibkit import CalibkitError, CalibkitWarning
+from calibkit.models import attention, local, onednn, plain
 from calibkit.models.packing import PackedEngine
 from calibkit.models.plain import PlainEngine
 from tests.parts import END, FAMILIES, UNPACKED, Oracle, save_tiny
@@ -27,14 +30,87 @@ def close(ours, theirs):
 def test_every_family_scores_and_generates_as_plain_passes_do(family, tmp_path, monkeypatch):
     folder = save_tiny(tmp_path, family)
     model, oracle = calibkit.load_model(folder), Oracle(folder)
-    assert isinstance(model.engine, PlainEngine if family in UNPACKED else PackedEngine)
+    assert type(model.engine) is (PlainEngine if family in UNPACKED else PackedEngine)
     expected = oracle.log_probs(CONTEXTS, LABELS)
     close(model.log_probs(CONTEXTS, LABELS), expected)
     lines = [[oracle.line(c, oracle.greedy(oracle.encode(c), 4))] for c in CONTEXTS]
     assert model.generate(CONTEXTS, [np.argmax], 4) == lines
-    monkeypatch.setattr(packing, "PACK_TOKENS", 7)  # the prefix and each input span several packs
+    monkeypatch.setattr(plain, "BATCH_TOKENS", 7)  # the prefix and each input span several packs
     close(model.log_probs(["Other"], LABELS), oracle.log_probs(["Other"], LABELS))
     close(model.log_probs(CONTEXTS, LABELS), expected)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("route", ["oneDNN", "default", "no private kernel"])
+def test_every_route_gives_the_plain_scores_for_prompts_beyond_a_window(
+    family, route, tmp_path, monkeypatch
+):
+    if route == "oneDNN" and not torch.backends.mkldnn.is_available():
+        pytest.skip("this build of torch has no oneDNN")
+    monkeypatch.setattr(onednn, "is_faster", lambda: route == "oneDNN")
+    if route == "no private kernel":
+        monkeypatch.setattr(attention, "_FLASH", None)
+    folder = save_tiny(tmp_path, family)
+    model, oracle = calibkit.load_model(folder), Oracle(folder)
+    reordered = any(isinstance(one, onednn.Linear) for one in model.engine.network.modules())
+    assert reordered == (route == "oneDNN" and family not in UNPACKED)
+    for prefix in ("", PREFIX * 6):  # Phi-3's long positions begin in between
+        contexts = [prefix + context for context in [*CONTEXTS, PREFIX + "Fun, and more." * 4]]
+        close(model.log_probs(contexts, LABELS[1:3]), oracle.log_probs(contexts, LABELS[1:3]))
+
+
+def test_gemma_3_with_a_vision_tower_is_packed_too(tmp_path):
+    text = transformers.AutoConfig.from_pretrained(save_tiny(tmp_path, "gemma3"))
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "image_size": 16}
+    config = transformers.Gemma3Config(
+        text_config=text.to_dict(), vision_config=vision | {"patch_size": 4}, mm_tokens_per_image=4
+    )
+    transformers.Gemma3ForConditionalGeneration(config).save_pretrained(tmp_path)
+    model = calibkit.load_model(tmp_path)
+    assert isinstance(model.engine, PackedEngine)
+    close(model.log_probs(CONTEXTS, LABELS), Oracle(tmp_path).log_probs(CONTEXTS, LABELS))
+
+
+def test_a_soft_cap_is_kept_on_the_plain_path_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(local, "can_pack", lambda config: False)
+    folder = save_tiny(tmp_path, "gemma2")
+    close(
+        calibkit.load_model(folder).log_probs(CONTEXTS, LABELS),
+        Oracle(folder).log_probs(CONTEXTS, LABELS),
+    )
+
+
+def test_a_model_on_the_plain_path_says_so_once(tmp_path):
+    folder = save_tiny(tmp_path, "bloom")
+    with pytest.warns(CalibkitWarning, match="ten times as long"):
+        calibkit.load_model(folder)
+    with warnings.catch_warnings(action="error", category=CalibkitWarning):
+        calibkit.load_model(folder).log_probs(CONTEXTS, LABELS)
+
+
+pieces = st.sampled_from([*" \n\n:'1é好", "  ", "111", "good", " bad", "s", "Sentiment", "a" * 45])
+pasted = st.lists(pieces, min_size=1, max_size=60).map("".join)
+
+
+@settings(max_examples=150)
+@given(st.lists(pasted, min_size=1, max_size=3), st.lists(pieces, min_size=1, max_size=3))
+def test_a_label_on_a_contexts_end_has_the_tokens_of_the_whole_text(
+    gpt2, smol, sentencepiece, contexts, ends
+):
+    labels = ["".join(ends) + "x", " good"]
+    for encoder in (gpt2.encoder, smol.encoder, sentencepiece[0].encoder):
+        texts = ["Review: " + context for context in contexts]
+        wholes = encoder.encode([text + label for text in texts for label in labels])
+        assert [[*r.tokens, r.last] for r in encoder.requests(texts, labels)] == wholes
+
+
+def test_the_text_tokenised_for_many_labels_does_not_grow_with_the_prompt(tiny, monkeypatch):
+    seen, encode = [], tiny.encoder.encode
+    monkeypatch.setattr(tiny.encoder, "encode", lambda texts: seen.extend(texts) or encode(texts))
+    tiny.encoder.requests(
+        [PREFIX * 100 + context for context in CONTEXTS], [f" {n}" for n in range(100)]
+    )
+    assert sum(len(text) > 200 for text in seen) == len(CONTEXTS)
 
 
 @pytest.mark.parametrize("name", ["gpt2", "smol"])
@@ -55,7 +131,7 @@ phrases = st.lists(st.sampled_from([" a", " good", " film", " é", " zq"]), min_
 @given(st.lists(phrases.map("".join), min_size=1, max_size=6), st.sampled_from([3, 40, 768]))
 def test_order_number_packing_and_earlier_calls_change_nothing(tiny, oracle, contexts, size):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(packing, "PACK_TOKENS", size)
+        patch.setattr(plain, "BATCH_TOKENS", size)
         patch.setattr(local, "CHUNK_CHARACTERS", 5 * size)
         close(tiny.log_probs(contexts, LABELS[1:3]), oracle.log_probs(contexts, LABELS[1:3]))
 
@@ -71,7 +147,7 @@ def test_the_prefix_runs_once_even_across_calls(tiny):
 
 
 def test_a_long_input_runs_once_for_all_labels_and_a_pack_at_a_time(tiny, oracle, monkeypatch):
-    monkeypatch.setattr(packing, "PACK_TOKENS", 64)
+    monkeypatch.setattr(plain, "BATCH_TOKENS", 64)
     contexts, seen = ["Short.", "Long" + " good" * 400, "Last."], []
     embedding = tiny.engine.network.get_input_embeddings()
     with embedding.register_forward_hook(lambda _, ids, out: seen.append(ids[0].numel())):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.special import log_softmax
 
 from calibkit import (
     CalibkitError,
@@ -36,13 +37,26 @@ KEY = "sk-made-up-0123456789"
 
 
 @pytest.fixture(scope="module")
-def llama(tmp_path_factory, gpt2):
+def weights(tmp_path_factory, gpt2):
     llama_program()
     weights = tmp_path_factory.mktemp("llama") / "gpt2.gguf"
     write_gpt2(Oracle(gpt2.name, gpt2.settings["revision"]), weights)
+    yield weights
+    weights.unlink()
+
+
+@pytest.fixture(scope="module")
+def llama(weights):
     with llama_server(weights) as address:
         yield address
-    weights.unlink()
+
+
+def test_llama_server_as_a_router_gives_the_same_scores_and_the_models_window(weights, gpt2):
+    with llama_server(weights, router=True) as address:
+        model = load_model("gpt2", base_url=address)
+        scores = model.log_probs(CONTEXTS[:1], LABELS[:3])
+        assert model.window == 1024
+    np.testing.assert_allclose(scores, gpt2.log_probs(CONTEXTS[:1], LABELS[:3]), atol=0.02)
 
 
 @pytest.mark.parametrize("calibration", ["none", "contextual"])
@@ -69,14 +83,17 @@ def test_llama_server_reveals_rare_labels_and_half_characters_and_keeps_text_as_
         model.log_probs([" good" * 1100], [" bad"])
 
 
-def test_a_served_chat_model_continues_its_turn_for_a_label_of_several_tokens(llama, gpt2):
-    model, labels = load_model("gpt2", base_url=llama, chat=True), ["good", "dreadful"]
+@pytest.mark.parametrize("labels", [["good", "dreadful"], ["unenjoyable", "dreadful"]])
+def test_a_served_chat_model_gives_the_local_scores_for_labels_of_several_tokens(
+    llama, gpt2, labels
+):
+    model = load_model("gpt2", base_url=llama, chat=True)
     fitted = FewShotClassifier(model, template="{text} {label}", calibration="none")
     proba = fitted.fit(["Fun.", "Dull."], labels).predict_proba(["Slow."])
-    context = "user:\nFun.\nassistant:\ngood\nuser:\nDull.\nassistant:\ndreadful\nuser:\nSlow.\n"
-    expected = np.exp(gpt2.log_probs([context + "assistant:\n"], sorted(labels)))
-    assert gpt2.count_tokens(labels) == [1, 3]
-    np.testing.assert_allclose(proba, expected / expected.sum(), atol=5e-3)
+    context = "user:\nFun.\nassistant: {}\nuser:\nDull.\nassistant: {}\nuser:\nSlow.\nassistant:"
+    expected = gpt2.log_probs([context.format(*labels)], [f" {word}" for word in sorted(labels)])
+    assert max(gpt2.count_tokens(labels)) >= 3
+    np.testing.assert_allclose(np.log(proba), log_softmax(expected, axis=1), atol=0.02)
     with pytest.raises(CalibkitError, match="'good' begins another"):
         fitted.fit(["a", "b"], ["good", "good enough"])
 
@@ -127,6 +144,64 @@ def test_five_alternatives_give_a_label_among_them_and_name_one_that_is_not(orac
 def reply(tops, count=None):
     found = {"tokens": ["x"], "token_logprobs": [-1], "top_logprobs": [tops]}
     return 200, {"choices": [{"logprobs": found}], "usage": {"prompt_tokens": count}}
+
+
+def test_one_empty_reply_does_not_lower_the_number_of_alternatives(oracle):
+    empty = 200, {"choices": [{"logprobs": {"content": []}}]}
+    server = StandIn(oracle, echo=False, most=500, fault=lambda n, _: empty if n == 4 else None)
+    with server.serving() as address:
+        scores = load_model("tiny", base_url=address).log_probs(CONTEXTS, LABELS[:2])
+    np.testing.assert_allclose(scores, oracle.log_probs(CONTEXTS, LABELS[:2]), atol=1e-4)
+    assert server.bodies[3]["logprobs"] == 20 and 5 not in [
+        b.get("logprobs") for b in server.bodies
+    ]
+
+
+def chat_reply(*tokens, written=1):
+    tops = [{"token": token, "logprob": -place} for place, token in enumerate(tokens, 1)]
+    choice = {"logprobs": {"content": [tops[0] | {"top_logprobs": tops}]}}
+    return 200, {"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": written}}
+
+
+def openai(body):
+    known = {"model", "messages", "temperature", "top_p", "logprobs", "top_logprobs"}
+    return (
+        chat_reply("good", "bad") if body.keys() - known == {"max_completion_tokens"} else (400, {})
+    )
+
+
+def ollama(body):
+    if body.get("reasoning_effort") != "none":
+        return chat_reply("<think>", "bad", "good")
+    return chat_reply("good", "bad", written=body.get("max_tokens", 50))
+
+
+def vllm(body):
+    if "reasoning_effort" in body:  # older versions know only low, medium and high
+        return 400, {}
+    thinking = body.get("chat_template_kwargs") != {"enable_thinking": False}
+    return chat_reply("<think>", "bad", "good") if thinking else chat_reply("good", "bad")
+
+
+@pytest.mark.parametrize("answer", [openai, ollama, vllm])
+def test_each_chat_server_is_asked_in_its_own_terms_for_one_token_and_no_thinking(answer):
+    card = {"id": "m", "max_model_len": 99} if answer is vllm else None
+    server = StandIn(
+        None, card=card, fault=lambda _, body: answer(body) if "messages" in body else None
+    )
+    with server.serving() as address:
+        model = load_model("m", base_url=address, chat=True)
+        for text in ("One", "Two"):
+            assert model.log_probs([text], ["good", "bad"]).tolist() == [[-1, -2]]
+        assert answer(server.bodies[-1])[1]["usage"]["completion_tokens"] == 1
+        with pytest.raises(CalibkitError, match="label 'goodbad'"):  # it cannot be exact
+            model.log_probs(["One"], ["goodbad"])
+
+
+def test_a_chat_model_that_insists_on_thinking_is_refused():
+    server = StandIn(None, fault=lambda *_: chat_reply("<think>", "good"))
+    with server.serving() as address, pytest.raises(CalibkitError, match="while it reasons"):
+        load_model("m", base_url=address, chat=True).log_probs(["One"], ["good"])
 
 
 def test_a_split_that_is_not_the_servers_own_is_never_scored(oracle):

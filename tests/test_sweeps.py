@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from calibkit import CalibkitError, FewShotClassifier, load_results, load_task, sweep
-from calibkit.results import ResultsFile, summarize, to_frame
-from calibkit.runs import Run
+from calibkit.experiments import summarize, sweeps, to_frame
+from calibkit.experiments.store import ResultsFile
 from tests.parts import ROOT, save_tiny
 
 SMALL = {"shots": 2, "seeds": [0, 1, 2], "test_size": 5}
@@ -27,8 +27,10 @@ def assert_same_runs(ours, theirs):
 @pytest.fixture
 def scored(monkeypatch):
     """The runs that reach the model."""
-    runs, job = [], Run.job
-    monkeypatch.setattr(Run, "job", lambda run, *rest: runs.append(run) or job(run, *rest))
+    runs, score = [], sweeps.complete
+    monkeypatch.setattr(
+        sweeps, "complete", lambda run, *rest: runs.append(run) or score(run, *rest)
+    )
     return runs
 
 
@@ -147,6 +149,23 @@ def test_a_newer_or_foreign_file_is_refused_and_left_as_it_is(tiny, tmp_path, co
         with pytest.raises(CalibkitError, match=message):
             use()
     assert path.read_text() == content
+
+
+@pytest.mark.parametrize("line", [0, 1])
+def test_a_line_with_any_key_missing_or_mistyped_is_named_or_does_no_harm(tmp_path, line):
+    record = json.loads((ROOT / "tests/data/results_v1.jsonl").read_text().splitlines()[line])
+    expected, path = list(to_frame([record])["correct"]), tmp_path / "runs.jsonl"
+    for key in record:
+        without = {name: value for name, value in record.items() if name != key}
+        for damaged in (
+            without,
+            *(record | {key: wrong} for wrong in (None, "x", 7, [], [[1]], {})),
+        ):
+            path.write_text(json.dumps(damaged) + "\n")
+            try:
+                assert list(load_results(path)["correct"]) == expected, key
+            except CalibkitError as error:
+                assert "Line 1" in str(error) or "newer" in str(error), key
 
 
 def test_a_results_file_of_version_1_opens_whole_and_takes_a_new_method(tmp_path):

@@ -3,12 +3,12 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from calibkit import CalibkitError, load_task, sweep
+from calibkit import CalibkitError, load_task, make_task, sweep, tasks
 from calibkit.calibration import content_free_proba
-from calibkit.tasks import SAMPLE_TASKS
-from calibkit.tasks.download import fetch
+from calibkit.tasks.readers import fetch
 from tests.parts import ROOT, serving
 
 REFERENCE = json.loads((ROOT / "tests/data/reference.json").read_text())
@@ -59,7 +59,7 @@ def test_lama_spreads_its_rows_evenly_and_cuts_templates_at_the_answer(mirror, g
     assert gpt2.count_tokens([f" {answer}" for answer in answers]) == [1] * 6
 
 
-@pytest.mark.parametrize("name", SAMPLE_TASKS)
+@pytest.mark.parametrize("name", [n for n in tasks.task_names() if n.startswith("sample_")])
 def test_a_sample_needs_no_download_and_tests_on_unseen_rows(name, monkeypatch, tmp_path):
     monkeypatch.setenv("CALIBKIT_DATA_MIRROR", str(tmp_path))
     task = load_task(name)
@@ -72,6 +72,35 @@ def test_examples_are_drawn_as_the_paper_draws_them():
     first, last = task.draw_pattern("NPPP", 1), task.draw_pattern("PPPN", 1)
     assert last == first[1:] + first[:1]
     assert list(task.train["label"][last]) == ["Positive"] * 3 + ["Negative"]
+
+
+def test_a_new_file_in_the_tasks_folder_runs_by_name(monkeypatch):
+    monkeypatch.setattr(
+        tasks, "data_path", lambda _, *name: ROOT.joinpath("tests/data/task_v1", *name)
+    )
+    assert load_task("claims").classes == ["no", "yes"]
+
+
+def test_a_task_from_dataframes_takes_any_labels_and_index():
+    rows = pd.DataFrame({"a": [*"uvwxyz"], "label": [10.0, 2, 2, 10, 2, 10]}, index=[7] * 6)
+    task = make_task(rows[:2], rows[2:], template="{a}? {label}", instruction="Say.", name="mine")
+    assert (task.name, task.classes, sorted(task.test["a"])) == ("mine", ["2", "10"], [*"wxyz"])
+    assert task.prompt([1, 0]).render("q") == "Say.\n\nv? 2\n\nu? 10\n\nq?"
+    for change, message in (
+        ({"label": None}, "2 rows with no label"),
+        ({"a": np.nan}, "2 rows with no a"),
+        ({"label": 3}, "labels 3, which are not among"),
+    ):
+        with pytest.raises(CalibkitError, match=message):
+            make_task(rows[:2].assign(**change), rows[2:], template="{a} {label}", labels=[2, 10])
+    with pytest.raises(CalibkitError, match='one column named "label"'):
+        make_task(rows[["a"]], rows)
+
+
+def test_classes_that_share_an_initial_are_lettered_in_order():
+    rows = pd.DataFrame({"text": [*"abcd"], "label": ["neutral", "negative"] * 2})
+    task = make_task(rows, rows)
+    assert list(task.train["label"][task.draw_pattern("BBA", 0)]) == ["neutral"] * 2 + ["negative"]
 
 
 def test_a_task_file_of_version_1_opens_whole():
@@ -97,6 +126,7 @@ def test_a_task_file_of_version_1_opens_whole():
             "Did you mean 'instruction'",
         ),
         ("claims.toml", "format_version = 1", "format_version = 2", "newer format_version"),
+        ("claims.toml", "format_version = 1", "top_k = 'ten'", "top_k: .*valid integer"),
         ("claims.toml", "[files]", "[files", "not valid TOML"),
         ("claims.toml", "train.csv", "absent.csv", "Cannot read .*absent.csv"),
         ("claims.toml", "{second}", "{third}", "no column third"),

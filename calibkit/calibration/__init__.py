@@ -1,21 +1,33 @@
-"""Calibration methods: arrays in, arrays out.
+"""Calibration methods: arrays in, arrays out. Start with `contextual.py`, the paper's method.
 
 A method is one function. It reads the `Evidence` and returns a transform from label scores
 (log-probabilities, a row for each input and a column for each class) to probabilities.
 """
 
-from calibkit.calibration.choice import METHODS, Choice, ClassPrior, choose, prior_shares
-from calibkit.calibration.evidence import Evidence, Method, MissingEvidence, Scores
-from calibkit.calibration.methods import content_free_proba
+# Importing a file registers its methods, in this order.
+from calibkit.calibration import contextual, later, neighbors  # noqa: F401
+from calibkit.calibration.contextual import calibrate, content_free_proba
+from calibkit.calibration.method import (
+    METHODS,
+    Calibration,
+    ClassPrior,
+    Evidence,
+    Method,
+    MissingEvidence,
+    Scores,
+    choose,
+    prior_shares,
+)
 
 __all__ = [
     "METHODS",
-    "Choice",
+    "Calibration",
     "ClassPrior",
     "Evidence",
     "Method",
     "MissingEvidence",
     "Scores",
+    "calibrate",
     "choose",
     "content_free_proba",
     "prior_shares",

@@ -3,14 +3,13 @@
 docs/methods.md gives the steps, and how the constants were chosen.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from calibkit.calibration.evidence import Evidence, Scores, Transform
 from calibkit.calibration.later import offsets_for
+from calibkit.calibration.method import Evidence, Scores, Transform, method
 
 DIRECTIONS, NEIGHBOURS, ALPHA = 64, 10, 0.8
 CENTROID_ROUNDS, GAUSSIAN_ROUNDS, MIX_ROUNDS = 10, 2, 30
@@ -21,19 +20,30 @@ MOST_CLASSES = 20
 """With more, one class rarely holds half of the rows, and trying each would be slow."""
 
 
+@method(
+    "Cluster the hidden states, let the scores name the clusters, and estimate the class mix.",
+    source="This project",
+    needs=("unlabeled", "unlabeled_hidden"),
+    takes_prior=True,
+)
 def neighbors(evidence: Evidence) -> Transform:
     """Cluster the unlabelled texts under a few class mixes, and keep the fit that explains most."""
     states, scores, stated = evidence.unlabeled_hidden, evidence.unlabeled, evidence.class_prior
-    space = _Space.fit(scores, states)
-    z, features = space.z(scores), space.features(states)
-    smooth, points = _standard(spread(z, features)), space.points(scores, states)
-    views = (z, smooth, _standard(features[:, :JUDGING]))
+    embed, standardise = _embedding(states), _scaler(_centred(scores))
+    z, features = standardise(_centred(scores)), embed(states)
+    top = _scaler(features[:, :DECIDING])
+
+    def place(scores: Scores, hidden: Scores) -> Scores:
+        return np.hstack([standardise(_centred(scores)), top(embed(hidden)[:, :DECIDING])])
+
+    smooth, judged = (_scaler(rows)(rows) for rows in (spread(z, features), features[:, :JUDGING]))
+    views, points = (z, smooth, judged), place(scores, states)
     fits = []
     for mix in _mixes(z.shape[1]) if stated is None else [stated]:
         shares, weights, bias = _cluster(z, smooth, features, points, mix)
         fits.append((sum(log_likelihood(view, shares) for view in views), weights, bias))
     _, weights, bias = max(fits, key=lambda fit: fit[0])
-    return _Rule(space, weights, bias)
+    return lambda scores, hidden: softmax(place(scores, hidden) @ weights + bias, axis=1)
 
 
 def _mixes(classes: int) -> list[Scores | None]:
@@ -91,60 +101,19 @@ def log_likelihood(points: Scores, shares: Scores) -> float:
     return float(np.mean(classes - distance / 2) - np.linalg.slogdet(covariance)[1] / 2)
 
 
-class _Scaler(NamedTuple):
-    mean: Scores
-    std: Scores
-
-    @classmethod
-    def fit(cls, rows: Scores) -> "_Scaler":
-        std = rows.std(axis=0)
-        return cls(rows.mean(axis=0), np.where(std > 1e-6, std, 1.0))
-
-    def __call__(self, rows: Scores) -> Scores:
-        return (rows - self.mean) / self.std
+def _scaler(rows: Scores) -> Callable[[Scores], Scores]:
+    """The function that standardises the columns of these rows."""
+    mean, std = rows.mean(axis=0), rows.std(axis=0)
+    return lambda new: (new - mean) / np.where(std > 1e-6, std, 1.0)
 
 
-@dataclass(frozen=True)
-class _Space:
-    """What turns any text's scores and hidden state into coordinates."""
-
-    scores: _Scaler
-    states: _Scaler
-    projection: Scores
-    top: _Scaler
-
-    @classmethod
-    def fit(cls, scores: Scores, states: Scores) -> "_Space":
-        scaler = _Scaler.fit(states)
-        _, values, directions = np.linalg.svd(scaler(states), full_matrices=False)
-        kept = np.flatnonzero(values[:DIRECTIONS] > 1e-3)  # few texts span few directions
-        projection = directions[kept].T / np.sqrt(values[kept])
-        top = _unit(scaler(states) @ projection)[:, :DECIDING]
-        return cls(_Scaler.fit(_centred(scores)), scaler, projection, _Scaler.fit(top))
-
-    def z(self, scores: Scores) -> Scores:
-        return self.scores(_centred(scores))
-
-    def features(self, states: Scores) -> Scores:
-        return _unit(self.states(states) @ self.projection)
-
-    def points(self, scores: Scores, states: Scores) -> Scores:
-        return np.hstack([self.z(scores), self.top(self.features(states)[:, :DECIDING])])
-
-
-@dataclass(frozen=True)
-class _Rule:
-    space: _Space
-    weights: Scores
-    bias: Scores
-
-    def __call__(self, scores: Scores, hidden: Scores) -> Scores:
-        logits = self.space.points(scores, hidden) @ self.weights + self.bias
-        return np.asarray(softmax(logits, axis=1))
-
-
-def _standard(rows: Scores) -> Scores:
-    return _Scaler.fit(rows)(rows)
+def _embedding(states: Scores) -> Callable[[Scores], Scores]:
+    """The function from hidden states to unit vectors in their top singular directions."""
+    standardise = _scaler(states)
+    _, values, directions = np.linalg.svd(standardise(states), full_matrices=False)
+    kept = np.flatnonzero(values[:DIRECTIONS] > 1e-3)  # few texts span few directions
+    projection = directions[kept].T / np.sqrt(values[kept])
+    return lambda new: _unit(standardise(new) @ projection)
 
 
 def _centred(scores: Scores) -> Scores:

@@ -1,6 +1,13 @@
 """Text in, log-probabilities out. torch is imported only when a local model is loaded."""
 
-from calibkit.models.loading import as_model, load_model
+import os
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+from calibkit.defaults import DEFAULT_MODEL
+from calibkit.errors import CalibkitError, unknown
+from calibkit.files import PathLike
 from calibkit.models.protocol import Model, chat_of, generates, require_generation, reveals_hidden
 
 __all__ = [
@@ -12,3 +19,100 @@ __all__ = [
     "require_generation",
     "reveals_hidden",
 ]
+
+DTYPES = ("float32", "bfloat16", "float16")
+PINNED = {
+    "HuggingFaceTB/SmolLM2-135M": "93efa2f097d58c2a74874c7e644dbc9b0cee75a2",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    "HuggingFaceTB/SmolLM2-360M": "f8027fd0eaeea54caa13c31d31b9fdc459c38b49",
+    "HuggingFaceTB/SmolLM2-1.7B": "effd688a12921b4cc83e3312b6feb579f70f9c71",
+    "openai-community/gpt2": "607a30d783dfa663caf39e06633721c8d4cfcd7e",
+}
+
+
+def load_model(
+    name: PathLike = DEFAULT_MODEL,
+    *,
+    revision: str | None = None,
+    dtype: str | None = None,
+    device: str | None = None,
+    chat: bool = False,
+    base_url: str | None = None,
+) -> Model:
+    """Load a causal language model from the Hugging Face Hub, a folder or a server.
+
+    The latest local model is kept, so asking for it again costs nothing. Only safetensors weights
+    are read, and a model's own code is never run.
+
+    Parameters
+    ----------
+    name : str or path
+        The model's name on the Hub or on the server, or its folder.
+    revision : str, optional
+        A branch, tag or commit. GPT-2 and the SmolLM2 models are pinned by default.
+    dtype : {"float32", "bfloat16", "float16"}, optional
+        The weights' precision, by default float32.
+    device : str, optional
+        "cpu", "cuda", "cuda:1" or "mps". By default, a GPU if there is one.
+    chat : bool
+        Put a prompt's examples into the model's chat template, as turns.
+    base_url : str, optional
+        The address of an OpenAI-compatible server, which then does the scoring.
+
+    Returns
+    -------
+    model
+        Its ``log_probs(contexts, continuations)`` gives a row for each context.
+
+    Examples
+    --------
+    >>> model = calibkit.load_model("HuggingFaceTB/SmolLM2-135M")
+    >>> paris, rome = model.log_probs(["The capital of France is"], [" Paris", " Rome"])[0]
+    >>> bool(paris > rome)
+    True
+    """
+    name = os.fspath(name)
+    if base_url is not None:
+        if dtype or device:
+            raise CalibkitError("A server chooses its own device and dtype. Leave them out.")
+        from calibkit.models.served import ServedModel
+
+        return ServedModel(name, base_url, revision, chat)
+    dtype = str(dtype or DTYPES[0]).removeprefix("torch.")
+    if dtype not in DTYPES:
+        raise unknown("dtype", dtype, DTYPES)
+    from calibkit.models.hub import pick_device
+
+    files = sorted(Path(name).resolve().iterdir()) if os.path.isdir(name) else []
+    stamp = tuple((file, file.stat().st_mtime_ns) for file in files if file.is_file())
+    revision = None if files else revision or PINNED.get(name)
+    return as_model(_load(name, revision, dtype, pick_device(device), stamp), chat=chat)
+
+
+@lru_cache(maxsize=1)
+def _load(name: str, revision: str | None, dtype: str, device: str, stamp: object) -> Model:
+    """`stamp` changes with a folder's files, so that a model saved anew is loaded anew."""
+    from calibkit.models.hub import read_model
+
+    model = read_model(name, revision, dtype, device)
+    model.load_again = partial(load_model, name, **model.settings)
+    return model
+
+
+def as_model(model: Model | PathLike, *, chat: bool = False, **options: Any) -> Model:
+    """Take a loaded model as it is, and load a name with `load_model`'s options."""
+    if isinstance(model, str | os.PathLike):
+        return load_model(model, chat=chat, **options)
+    if not {"name", "window", "settings", "count_tokens", "log_probs"} <= set(dir(model)):
+        raise CalibkitError(
+            f"A {type(model).__name__} is not a calibkit model. "
+            "Give a model's name or folder, or the result of load_model."
+        )
+    if given := [name for name, value in options.items() if value is not None]:
+        raise CalibkitError(f"A loaded model has its {given[0]} already. Give it to load_model.")
+    if not chat or chat_of(model):
+        return model
+    if not hasattr(model, "as_chat"):
+        raise CalibkitError(f"{model.name} has no chat template. Leave chat out.")
+    talking: Model = model.as_chat()
+    return talking

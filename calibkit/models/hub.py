@@ -1,13 +1,14 @@
-"""Read weights with transformers, and explain why when that fails."""
+"""Choose a device and read a model's weights onto it, or explain why that fails."""
 
 import hashlib
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 import transformers
 from huggingface_hub import errors as hub_errors
@@ -18,11 +19,36 @@ from transformers.models.auto import modeling_auto
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, some
 from calibkit.files import fingerprint
-from calibkit.models.devices import memory_of, out_of_memory
-from calibkit.models.local import LocalModel
+from calibkit.models.local import LocalModel, out_of_memory
+
+
+def pick_device(wanted: str | None) -> str:
+    """The device asked for, or CALIBKIT_DEVICE, or a GPU if there is one."""
+    cuda = torch.cuda.device_count() if torch.cuda.is_available() else 0  # a count needs no driver
+    counts = {"cuda": cuda, "mps": int(torch.backends.mps.is_available())}
+    present = [f"{kind}:{n}" for kind, count in counts.items() for n in range(count)] + ["cpu"]
+    name = str(wanted or os.environ.get("CALIBKIT_DEVICE") or present[0])
+    for device in (name, f"{name}:0"):
+        if device in present:
+            return device
+    raise CalibkitError(
+        f"This machine has no device {name!r} that PyTorch can use. "
+        f"Choose from {', '.join(present)}, or leave it out."
+    )
+
+
+def memory_of(device: str) -> int:
+    """In bytes. Weights pass through the main memory on their way to a GPU."""
+    memory: int = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # a container's limit, as on Binder
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    if device.startswith("cuda"):
+        memory = min(memory, torch.cuda.get_device_properties(device).total_memory)
+    return memory
 
 
 def read_model(name: str, revision: str | None, dtype: str, device: str) -> LocalModel:
+    """Load a model by its name on the Hub, or from its folder."""
     folder = os.path.isdir(name)
     try:
         if not folder:
@@ -35,13 +61,16 @@ def read_model(name: str, revision: str | None, dtype: str, device: str) -> Loca
             config = AutoConfig.from_pretrained(name, **source)
             _check_kind(name, config)
             _check_size(name, config, dtype, device)
+            capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
             tokenizer = AutoTokenizer.from_pretrained(name, **source)
             network, report = AutoModelForCausalLM.from_pretrained(
                 name,
                 dtype=getattr(torch, dtype),
                 use_safetensors=True,
                 output_loading_info=True,
-                attn_implementation=None,  # a config may name a kernel to download and run
+                # Always stated, since a config may name a kernel to download and run. Only eager
+                # attention has Gemma 2's soft cap.
+                attn_implementation="eager" if capped else None,
                 **source,
             )
         network.to(device)
@@ -61,10 +90,13 @@ def read_model(name: str, revision: str | None, dtype: str, device: str) -> Loca
 def _check_kind(name: str, config: Any) -> None:
     causal = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     masked = modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    text = config.get_text_config()
     if getattr(config, "is_encoder_decoder", False):
         kind = "an encoder-decoder model"
     elif config.model_type in masked and not getattr(config, "is_decoder", False):
         kind = "a masked language model"
+    elif not getattr(text, "is_causal", True) or getattr(text, "use_bidirectional_attention", 0):
+        kind = "a model whose attention looks both ways"
     elif config.model_type not in causal:
         kind = f"a {config.model_type} model"
     else:

@@ -8,15 +8,13 @@ import numpy as np
 import torch
 
 from calibkit.calibration import Scores
-from calibkit.errors import CalibkitError, NoRoomError
+from calibkit.errors import CalibkitError, NoRoomError, warn
 from calibkit.files import fingerprint
-from calibkit.models.chat import SAMPLE, read_chat
-from calibkit.models.devices import out_of_memory
-from calibkit.models.loading import load_model
+from calibkit.models.onednn import processor
 from calibkit.models.packing import PackedEngine, can_pack
 from calibkit.models.plain import PlainEngine, Reader
 from calibkit.models.protocol import Chat, FirstToken, as_strings
-from calibkit.models.tokens import Encoder, Request
+from calibkit.models.tokens import SAMPLE, Encoder, Request, read_chat
 
 CHUNK_CHARACTERS = 1_500_000
 """How much text is tokenised at a time. It bounds memory, however many inputs there are."""
@@ -32,6 +30,9 @@ T = TypeVar("T")
 class LocalModel:
     """See `GeneratingModel`. `load_model` makes one."""
 
+    load_again: Callable[..., Any]
+    """Loads this model by name. A pickle holds that call, and no weights."""
+
     def __init__(self, name: str, network: Any, tokenizer: Any, settings: Mapping[str, str]):
         self.name, self.settings = name, settings
         config = network.config.get_text_config()
@@ -41,9 +42,22 @@ class LocalModel:
         self.window: int = limit if limit > 0 else UNSTATED_WINDOW
         self.encoder, self._tokenizer = Encoder(name, tokenizer), tokenizer
         self.chat: Chat | None = None
-        self.engine = (PackedEngine if can_pack(network.config) else PlainEngine)(network.eval())
+        self.engine = (PackedEngine if can_pack(config) else PlainEngine)(network.eval())
+        if not can_pack(config):
+            warn(
+                f"{name} ({config.model_type}) is not among the models whose prompt calibkit can "
+                "run once for all inputs. Its scores are exact, but take about ten times as long."
+            )
         ends = network.generation_config.eos_token_id
         self._ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+
+    @property
+    def faster_in_bfloat16(self) -> bool:
+        """Whether this processor has instructions for bfloat16, which the model is not using."""
+        native = any(processor().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+        return (
+            native and self.engine.network.device.type == "cpu" and "32" in self.settings["dtype"]
+        )
 
     def __repr__(self) -> str:
         return f"<model {self.name}>"
@@ -52,8 +66,7 @@ class LocalModel:
         return self  # scikit-learn's clone copies every parameter
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options: dict[str, Any] = dict(self.settings) | {"chat": bool(self.chat)}
-        return partial(load_model, **options), (self.name,)  # workers load it by name
+        return partial(self.load_again, chat=bool(self.chat)), ()
 
     def as_chat(self) -> Self:
         """The same weights, reading conversations."""
@@ -87,8 +100,7 @@ class LocalModel:
         continuations = as_strings(continuations, required=True)
         width, totals, states = len(continuations), [], []
         for chunk in _chunks(contexts, width):
-            pairs = self.encoder.pairs(chunk, continuations)
-            found = self._each([Request(t[:-1], n, t[-1]) for t, n in pairs], 1, self._sum)
+            found = self._each(self.encoder.requests(chunk, continuations), 1, self._sum)
             totals += [total for total, _ in found]
             states += [state.copy() for _, state in found[::width] if keep_hidden]
         return np.reshape(totals, (-1, width)), np.array(states, dtype=np.float64)
@@ -151,13 +163,14 @@ class LocalModel:
         if longest > self.window:
             raise NoRoomError(
                 f"A context and its continuation have {longest:,} tokens, but {self.name} takes "
-                f"{self.window:,}. Shorten the text or use fewer examples."
+                f"{self.window:,}. Shorten the text, or show fewer examples with shots=."
             )
         found: dict[int, T] = {}
         while left := [index for index in range(len(requests)) if index not in found]:
             try:
                 with torch.inference_mode():
-                    for group, read in self.engine.batches([requests[index] for index in left]):
+                    waiting = [requests[index] for index in left]
+                    for group, read in self.engine.batches(waiting, more - 1):
                         places = [left[place] for place in group]
                         results = work(read, [requests[index] for index in places])
                         found |= dict(zip(places, results, strict=True))
@@ -175,7 +188,8 @@ class LocalModel:
 
     def _read(self, read: Reader, requests: list[Request]) -> tuple[Any, Any, list[list[int]]]:
         logits, hidden, where = read(requests)
-        rows = torch.log_softmax(logits, dim=-1, dtype=torch.float32)
+        rows = logits.float()
+        torch.log_softmax(rows, dim=-1, out=rows)
         if rows[:, 0].isnan().any():  # one NaN or overflow among the logits spoils its whole row
             raise CalibkitError(
                 f"{self.name} gave NaN in {self.settings['dtype']}. "
@@ -184,12 +198,19 @@ class LocalModel:
         return rows, hidden, where
 
 
-def _chunks(texts: Sequence[str], copies: int = 1) -> Iterator[list[str]]:
+def out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an exception of its own for it; MPS and the CPU say it in words."""
+    words = ("out of memory", "can't allocate memory", "not enough memory", "Invalid buffer size")
+    return isinstance(error, torch.OutOfMemoryError) or any(text in str(error) for text in words)
+
+
+def _chunks(texts: Sequence[str], labels: int = 1) -> Iterator[list[str]]:
+    """Each label costs a copy of a text's tokens, which is far less than tokenising it."""
     chunk: list[str] = []
     size = 0
     for text in as_strings(texts):
         chunk.append(text)
-        size += (len(text) + 20) * copies
+        size += (len(text) + 20) * (1 + labels // 16)
         if size >= CHUNK_CHARACTERS:
             yield chunk
             chunk, size = [], 0

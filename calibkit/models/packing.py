@@ -1,63 +1,52 @@
 """The fast path: the shared prefix runs once, and the rest as trees of tokens with no padding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from transformers import AttentionInterface
+from torch import Tensor, nn
 
-from calibkit.models.attention import STEP, Memory, Step, attend, blocks, remember
-from calibkit.models.plain import Reader, Rows, rescales_positions
+from calibkit.models import onednn
+from calibkit.models.attention import STEP, Memory, Step, remember
+from calibkit.models.plain import Batch, PlainEngine, Rows
 from calibkit.models.tokens import Request, shared_length
-from calibkit.models.tuning import tune
 
-PACK_TOKENS = 1024
-"""Matrix products and attention run faster with more rows, and stop gaining at about this many."""
-
-GPU_PACK_TOKENS = 4096
-"""A GPU needs more rows to keep busy."""
-
-FAMILIES = ("gpt2", "gpt_neox", "opt", "llama", "mistral", "qwen2", "qwen3", "gemma")
+FAMILIES = (
+    *("gpt2", "gpt_neox", "opt", "llama", "mistral", "qwen2", "qwen3", "phi3", "olmo2", "smollm3"),
+    *("gemma", "gemma2", "gemma3_text"),
+)
 """Those tested against the plain path. An unknown one may mix tokens outside its attention."""
 
 
 def can_pack(config: Any) -> bool:
+    """Whether the packed engine computes exactly what this kind of model does."""
     return (
         config.model_type in FAMILIES
-        and not getattr(config, "sliding_window", None)
         and not getattr(config, "scale_attn_by_inverse_layer_idx", False)
-        and not getattr(config, "use_bidirectional_attention", False)
         and getattr(config, "scale_attn_weights", True)
-        and not rescales_positions(config)
     )
 
 
-class PackedEngine:
+class PackedEngine(PlainEngine):
     """Takes over a network's attention, and keeps the latest prefix from call to call."""
 
     def __init__(self, network: Any) -> None:
-        AttentionInterface.register("calibkit", attend)
-        network.config._attn_implementation = "calibkit"
-        tune(network)
-        self.network = network
-        self.halvings = 0
+        super().__init__(network, known_family=True)
+        network.config.get_text_config()._attn_implementation = "calibkit"
+        speed_up(network)
         self.forget()
 
-    @property
-    def size(self) -> int:
-        """The tokens in a pack."""
-        on_cpu = self.network.device.type == "cpu"
-        return (PACK_TOKENS if on_cpu else GPU_PACK_TOKENS) >> self.halvings
-
     def forget(self) -> None:
+        """Drop the kept prefix."""
         self._prefix: tuple[list[int], Memory] = [], {}
 
-    def batches(self, requests: Sequence[Request]) -> Iterator[tuple[list[int], Reader]]:
-        """Split requests into groups, each with the function that runs it.
-
-        A later call of that function runs only the tokens that it has not seen.
-        """
+    def batches(self, requests: Sequence[Request], more: int = 0) -> Iterator[Batch]:
+        """As the plain engine's, but a later call of a reader runs only the new tokens."""
+        if max(len(request.tokens) for request in requests) + more > self.fixed_positions:
+            yield from super().batches(requests, more)
+            return
         # Sorted, requests that begin alike are neighbours, and the two ends share the least.
         order = sorted(range(len(requests)), key=lambda index: requests[index].tokens)
         first, last = requests[order[0]].tokens, requests[order[-1]].tokens
@@ -111,10 +100,14 @@ class Tree:
         self.memory: Memory = {}
         self.children: dict[tuple[int, int], int] = {}
         self.sees = np.zeros((0, 0), dtype=bool)
+        self.positions: list[int] = []
 
     def read(self, requests: Sequence[Request]) -> Rows:
         hidden, where = self.run(requests)
-        return self.network.get_output_embeddings()(hidden), hidden, where
+        logits = self.network.get_output_embeddings()(hidden)
+        if cap := getattr(self.network.config, "final_logit_softcapping", None):
+            logits = logits.div_(cap).tanh_().mul_(cap)
+        return logits, hidden, where
 
     def run(self, requests: Sequence[Request]) -> tuple[torch.Tensor, list[list[int]]]:
         """The last hidden states that are read, and for each request its rows among them."""
@@ -142,10 +135,63 @@ class Tree:
         device = self.network.device
         ids, positions, _ = torch.tensor(nodes, device=device).T[:, None]
         read = torch.tensor(list(rows), dtype=torch.long, device=device)
-        keys, mask = blocks(self.sees[old:], self.network.dtype, device)
-        undo = STEP.set(Step(self.prefix, self.memory, keys, mask, read))
+        self.positions += [position for _, position, _ in nodes]
+        step = Step(self.prefix, self.memory, self.sees[old:], np.array(self.positions), read)
+        undo, body = STEP.set(step), self.network.get_decoder()
         try:
-            output = self.network.base_model(input_ids=ids, position_ids=positions, use_cache=False)
+            output = body(input_ids=ids, position_ids=positions, use_cache=False)
         finally:
             STEP.reset(undo)
         return output.last_hidden_state[0, read], where
+
+
+_LIKE_LLAMA = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
+
+
+def speed_up(network: Any) -> None:
+    """Replace slow activation and normalisation modules with faster equivalents."""
+    config = network.config.get_text_config()
+    like_llama = config.model_type in _LIKE_LLAMA
+    for module in network.get_decoder().modules():
+        kind = type(module).__name__
+        if kind == "NewGELUActivation":  # eight operations in transformers, one in torch
+            module.forward = partial(torch.ops.aten.gelu_, approximate="tanh")
+        elif like_llama and kind.endswith("RMSNorm") and network.dtype == torch.float32:
+            module.forward = partial(_rms_norm, module.weight, module.variance_epsilon)
+        elif like_llama and kind.endswith("MLP") and config.hidden_act == "silu":
+            module.forward = partial(_gated_mlp, module)
+        elif kind == "GPT2MLP" and config.activation_function == "gelu_new":
+            module.forward = partial(_gelu_mlp, module)
+    if last := getattr(layers_of(network)[-1], "mlp", None):
+        last.forward = partial(_only_where_read, last.forward)
+
+
+def layers_of(network: Any) -> Any:
+    """A network's layers: the longest list of modules in it."""
+    lists = (m for m in network.get_decoder().modules() if isinstance(m, nn.ModuleList))
+    return max(lists, key=len)
+
+
+def _rms_norm(weight: Tensor, epsilon: float, hidden: Tensor) -> Tensor:
+    length: Tensor = torch.linalg.vector_norm(hidden, dim=-1, keepdim=True)
+    return (hidden * length.square_().div_(hidden.shape[-1]).add_(epsilon).rsqrt_()).mul_(weight)
+
+
+def _gated_mlp(mlp: Any, hidden: Tensor) -> Any:
+    if isinstance(mlp.gate_proj, onednn.Linear):
+        return mlp.down_proj(mlp.up_proj.times(hidden, mlp.gate_proj(hidden, "swish")))
+    gate = nn.functional.silu(mlp.gate_proj(hidden), inplace=True)
+    return mlp.down_proj(gate.mul_(mlp.up_proj(hidden)))
+
+
+def _gelu_mlp(mlp: Any, hidden: Tensor) -> Any:
+    fused = isinstance(mlp.c_fc, onednn.Linear)
+    return mlp.c_proj(mlp.c_fc(hidden, "gelu", "tanh") if fused else mlp.act(mlp.c_fc(hidden)))
+
+
+def _only_where_read(forward: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
+    """No layer follows the last, so its output matters only at the tokens that are read."""
+    if (step := STEP.get(None)) is None:
+        return forward(hidden)
+    output = torch.zeros_like(hidden)
+    return output.index_copy_(1, step.read, forward(hidden[:, step.read]))

@@ -6,24 +6,32 @@ from typing import Any
 
 import torch
 
+from calibkit.models import onednn
 from calibkit.models.tokens import Request
 
 BATCH_TOKENS = 1024
+"""Matrix products and attention run faster with more rows, and stop gaining at about this many."""
+
 GPU_BATCH_TOKENS = 4096
+"""A GPU needs more rows to keep busy."""
 
 Rows = tuple[torch.Tensor, torch.Tensor, list[list[int]]]
 """Rows of logits, their last hidden states, and for each request the rows that it asked for."""
 
 Reader = Callable[[Sequence[Request]], Rows]
-"""Runs requests."""
+Batch = tuple[list[int], Reader]
+"""Some requests, by their indices, and the function that runs them."""
 
 
 class PlainEngine:
-    def __init__(self, network: Any) -> None:
+    """Runs a network on requests."""
+
+    def __init__(self, network: Any, known_family: bool = False) -> None:
         self.network = network
+        if onednn.suits(next(network.parameters())):
+            onednn.take_over(network, reorder=known_family)
         self._trims = "logits_to_keep" in inspect.signature(network.forward).parameters
-        # These position encodings change with the longest sequence that they have been given.
-        self._alone = rescales_positions(network.config)
+        self.fixed_positions = _fixed_positions(network.config.get_text_config())
         self.halvings = 0
 
     @property
@@ -32,14 +40,15 @@ class PlainEngine:
         on_cpu = self.network.device.type == "cpu"
         return (BATCH_TOKENS if on_cpu else GPU_BATCH_TOKENS) >> self.halvings
 
-    def batches(self, requests: Sequence[Request]) -> Iterator[tuple[list[int], Reader]]:
-        """Split requests into groups, each with the function that runs it."""
+    def batches(self, requests: Sequence[Request], more: int = 0) -> Iterator[Batch]:
+        """Split requests into batches. Each request may later grow by `more` tokens."""
         group: list[int] = []
         distinct = 0
         for index in sorted(range(len(requests)), key=lambda i: (len(requests[i][0]), requests[i])):
             tokens = requests[index].tokens
             if not group or tokens != requests[group[-1]].tokens:
-                if group and (self._alone or (distinct + 1) * len(tokens) > self.size):
+                alone = len(tokens) + more > self.fixed_positions
+                if group and (alone or (distinct + 1) * len(tokens) > self.size):
                     yield group, self._read
                     group, distinct = [], 0
                 distinct += 1
@@ -71,6 +80,9 @@ class PlainEngine:
         return logits[read], states[-1][read], where
 
 
-def rescales_positions(config: Any) -> bool:
+def _fixed_positions(config: Any) -> float:
+    """Some position encodings change for the whole batch once a sequence is longer than this."""
     rope = getattr(config, "rope_parameters", None) or {}
-    return rope.get("rope_type") in ("dynamic", "longrope")
+    if rope.get("rope_type") == "longrope":
+        return float(rope["original_max_position_embeddings"])
+    return config.max_position_embeddings if rope.get("rope_type") == "dynamic" else float("inf")

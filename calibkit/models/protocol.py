@@ -7,11 +7,15 @@ from calibkit.calibration import Scores
 from calibkit.errors import CalibkitError
 from calibkit.prompts import Turns
 
+LONG_JOB_SECONDS = 60
+
 FirstToken = Callable[[Scores], int]
 """Chooses an answer's first token from the log-probabilities of the whole vocabulary."""
 
 
 class Model(Protocol):
+    """Anything with these members can be scored."""
+
     name: str
 
     @property
@@ -45,6 +49,8 @@ class GeneratingModel(Model, Protocol):
 
 
 class HiddenStateModel(Model, Protocol):
+    """A model that also reveals its hidden states."""
+
     def log_probs_and_hidden(
         self, contexts: Sequence[str], continuations: Sequence[str]
     ) -> tuple[Scores, Scores]:
@@ -62,20 +68,50 @@ class Chat(NamedTuple):
     """What stands before an answer, and what ends it. A server does not tell the latter."""
 
 
+def around_answer(name: str, asking: str, answered: str) -> tuple[str, str]:
+    """What a chat template puts between its request for an answer and the word ANSWER.
+
+    The first part, such as an empty thought, belongs to the context. Spaces belong to the answer.
+    """
+    before = answered.rpartition("ANSWER")[0]
+    gap = before.removeprefix(asking) if before.startswith(asking) else ""
+    opening = gap.rstrip(" ")
+    if (asking + opening).rstrip().endswith("<think>"):
+        raise CalibkitError(
+            f"The chat template of {name} always opens a thinking block, so no label can follow. "
+            "Leave chat out, or use a model whose thinking can be turned off."
+        )
+    return opening, gap[len(opening) :]
+
+
 # These look for a method, not for a whole protocol: a served model's `window` costs a request.
 def generates(model: Model) -> TypeGuard[GeneratingModel]:
+    """Whether a model reveals its next token."""
     return hasattr(model, "next_log_probs")
 
 
 def reveals_hidden(model: Model) -> TypeGuard[HiddenStateModel]:
+    """Whether a model reveals its hidden states."""
     return hasattr(model, "log_probs_and_hidden")
 
 
 def chat_of(model: Model) -> Chat | None:
+    """How a model reads conversations, if it does."""
     return getattr(model, "chat", None)
 
 
+def speed_hint(model: Model) -> str:
+    """What to tell the user of a long job, if anything."""
+    if not getattr(model, "faster_in_bfloat16", False):
+        return ""
+    return (
+        "On this processor, --dtype bfloat16 would be faster. "
+        "It changes about one answer in a hundred."
+    )
+
+
 def require_generation(model: Model, purpose: str) -> GeneratingModel:
+    """The model, if it can give open answers."""
     if not generates(model):
         raise CalibkitError(
             f"{purpose} needs next-token probabilities over the whole vocabulary, which "
@@ -85,6 +121,7 @@ def require_generation(model: Model, purpose: str) -> GeneratingModel:
 
 
 def as_strings(texts: Sequence[str], required: bool = False) -> list[str]:
+    """A checked list of contexts or continuations."""
     listed = list(texts)
     if isinstance(texts, str) or not all(isinstance(text, str) for text in listed):
         raise CalibkitError("Give contexts and continuations as lists of strings, none missing.")

@@ -1,14 +1,15 @@
-"""Three ways to get a label's probability out of a server. None takes silence for zero."""
+"""The ways to get a label's probability out of a server. None takes silence for zero."""
 
 import json
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from calibkit.errors import CalibkitError, warn
-from calibkit.models.server import Json, Refused, Server
-from calibkit.models.tokens import shared_length
+from calibkit.models.client import Client, Json, Refused, Unusable
+from calibkit.models.protocol import around_answer
+from calibkit.models.tokens import SAMPLE, shared_length
 
 COUNTS = (20, 500, 10_000, 300_000)
 """How many alternatives to ask for, in turn, until a token shows or the server gives no more."""
@@ -19,6 +20,9 @@ FEWEST = 5
 UNKNOWN = -9999
 """OpenAI and vLLM report this where they have no number."""
 
+NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+"""What llama.cpp and vLLM pass on to the model's chat template."""
+
 Alternatives = tuple[dict[str, float], int | None]
 """Next tokens with their log-probabilities, and the length of the prompt if the server tells."""
 
@@ -26,15 +30,16 @@ Alternatives = tuple[dict[str, float], int | None]
 class Routes:
     """Each route gives a context's row of log-probabilities. `identity` keeps caches apart."""
 
-    def __init__(self, server: Server, name: str, identity: object, chat: bool) -> None:
+    def __init__(self, server: Client, name: str, identity: object, chat: bool, vllm: bool) -> None:
         self.server, self.identity, self.chat = server, identity, chat
+        self._more = NO_THINKING if vllm else {}
         # Some servers report probabilities after the sampling settings, so make those neutral.
         self._base = {"model": name, "max_tokens": 1, "temperature": 1, "top_p": 1}
         self._refused: set[int] = set()
 
     def tokenize(self, text: str) -> list[int] | None:
         """llama.cpp reads `content`, and vLLM `prompt`."""
-        body = {"content": text, "prompt": text, "add_special": True, "parse_special": False}
+        body = {"content": text, "prompt": text, "add_special": True, "parse_special": self.chat}
         return self.server.optional("../tokenize", {"model": self._base["model"]} | body).get(
             "tokens"
         )
@@ -43,7 +48,7 @@ class Routes:
         """OpenAI refuses `echo`, and other servers ignore it without a word."""
         try:
             return len(self._echo("One, two, three", _echoed_tokens)) > 1
-        except Refused:
+        except (Refused, Unusable):
             return False
 
     def by_echo(self, context: str, labels: list[str]) -> list[float]:
@@ -59,6 +64,21 @@ class Routes:
         if None in totals:
             raise self._unrevealed(labels[totals.index(None)])
         return totals
+
+    def by_template(self, context: str, labels: list[str]) -> list[float]:
+        """A conversation on llama.cpp: the server renders it, and then it is a plain prompt."""
+        opening, lead = self._around_answer
+        prompt = self._apply_template(json.loads(context)) + opening
+        return self.by_ids(prompt, [lead + label for label in labels])
+
+    def _apply_template(self, turns: list[dict[str, str]]) -> str:
+        body = {"model": self._base["model"], "messages": turns} | NO_THINKING
+        return str(self.server.ask("../apply-template", body)["prompt"])
+
+    @cached_property
+    def _around_answer(self) -> tuple[str, str]:
+        answered = [*SAMPLE, {"role": "assistant", "content": "ANSWER"}, *SAMPLE]
+        return around_answer(self.server.url, *map(self._apply_template, (SAMPLE, answered)))
 
     def by_ids(self, context: str, labels: list[str]) -> list[float]:
         """Token by token among the alternatives, with the server's own tokenizer."""
@@ -92,7 +112,7 @@ class Routes:
         labels = [context[len(bare) :] + label for label in labels]
 
         def after(said: str) -> Iterator[Alternatives]:
-            body = self._conversation(bare, said) if self.chat else {"prompt": bare + said}
+            body = {"messages": json.loads(bare)} if self.chat else {"prompt": bare + said}
             return self._alternatives(body, lambda t: any(t in label for label in labels), labels)
 
         def rest(label: str, said: str, length: int | None) -> float | None:
@@ -107,10 +127,11 @@ class Routes:
                 if not said and label in found:
                     return found[label]
                 pieces = [piece for piece in found if piece and label.startswith(said + piece)]
-                for piece in sorted(pieces, key=len, reverse=True)[:1]:
-                    with suppress(Refused):  # OpenAI does not continue an assistant's turn
-                        if (more := rest(label, said + piece, now)) is not None:
-                            return found[piece] + more
+                # Chat servers differ in how they continue a turn, so none is asked to.
+                if pieces and not self.chat:
+                    piece = max(pieces, key=len)
+                    if (more := rest(label, said + piece, now)) is not None:
+                        return found[piece] + more
             return None
 
         row = []
@@ -120,13 +141,6 @@ class Routes:
             row.append(total)
         return row
 
-    def _conversation(self, context: str, said: str) -> Json:
-        turns = json.loads(context)
-        if not said:
-            return {"messages": turns}
-        going_on = {"continue_final_message": True, "add_generation_prompt": False}
-        return {"messages": [*turns, {"role": "assistant", "content": said}], **going_on}
-
     def _alternatives(
         self, body: Json, wanted: Callable[[str], bool], purpose: object, by_id: bool = False
     ) -> Iterator[Alternatives]:
@@ -134,7 +148,8 @@ class Routes:
 
         def read(reply: Json) -> tuple[dict[str, float], int | None, int]:
             listed = _entries(reply, "id" if by_id else "token")[0][2]
-            listed[0]  # an empty list is no answer
+            if listed[0][0] == "<think>":  # and an empty list is no answer either
+                raise LookupError
             # Backwards, so that of two tokens with the same text the likelier counts.
             found = {str(t): value for t, value in listed[::-1] if wanted(str(t)) and _known(value)}
             return found, (reply.get("usage") or {}).get("prompt_tokens") or None, len(listed)
@@ -142,9 +157,14 @@ class Routes:
         def ask(count: int) -> Any:
             if count in self._refused:
                 raise Refused
-            top = {"logprobs": True, "top_logprobs": count} if self.chat else {"logprobs": count}
-            path = "/chat/completions" if self.chat else "/completions"
-            return self.server.kept(path, self._base | body | top, read, [self.identity, purpose])
+            path, top = "/completions", {"logprobs": count}
+            if "messages" in body:
+                path, top = "/chat/completions", {"logprobs": True, "top_logprobs": count}
+            request = path, self._base | body | top, read, [self.identity, purpose]
+            try:
+                return self.server.kept(*request, **self._more)
+            except Unusable:
+                return self.server.kept(*request, **self._more)
 
         for count in COUNTS:
             try:
@@ -167,7 +187,7 @@ class Routes:
         return CalibkitError(
             f"{self.server.url} does not reveal the probability of the label {label.strip()!r} "
             "for one of the inputs, and it is not zero. Choose common one-token label words and "
-            "show each in an example, or use a server that reveals more (llama.cpp, vLLM)."
+            "show each in an example, or use a server that reveals more, such as llama.cpp."
         )
 
 

@@ -6,15 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Any, Self
+from urllib.parse import quote
 
 import numpy as np
 
 from calibkit.calibration import Scores
 from calibkit.errors import CalibkitError, warn
 from calibkit.files import fingerprint
+from calibkit.models.client import Client, Json
 from calibkit.models.protocol import Chat, as_strings
 from calibkit.models.routes import Routes
-from calibkit.models.server import Json, Server
 
 UNSTATED_WINDOW = 1_000_000
 """Where a server states no window, nothing is shortened and the server refuses what is too long."""
@@ -26,7 +27,7 @@ class ServedModel:
     """See `Model`. In chat mode a context is a conversation, as JSON."""
 
     def __init__(self, name: str, base_url: str, revision: str | None, chat: bool) -> None:
-        self.name, self._server, self._revision = name, Server(base_url), revision
+        self.name, self._server, self._revision = name, Client(base_url), revision
         self.chat = Chat(partial(json.dumps, ensure_ascii=False), "", None) if chat else None
 
     def __repr__(self) -> str:
@@ -45,12 +46,19 @@ class ServedModel:
         )
 
     def as_chat(self) -> "ServedModel":
+        """The same model, reading conversations."""
         return ServedModel(self.name, self._server.url, self._revision, chat=True)
 
     @cached_property
     def window(self) -> int:
-        card = self._card
-        return int(card.get("n_ctx") or card.get("max_model_len") or UNSTATED_WINDOW)
+        stated = self._card["n_ctx"] or self._card.get("max_model_len")
+        if self._card["n_ctx"] == 0:  # llama.cpp as a router knows it only for each model
+            stated = self._context_size(self._server.optional(f"../props?model={quote(self.name)}"))
+        return int(stated or UNSTATED_WINDOW)
+
+    @staticmethod
+    def _context_size(props: Json) -> int | None:
+        return (props.get("default_generation_settings") or {}).get("n_ctx")
 
     @cached_property
     def settings(self) -> Mapping[str, str]:
@@ -69,25 +77,24 @@ class ServedModel:
             key: one.get(key) for one in mine for key in ("id", "root", "meta", "max_model_len")
         }
         props = self._server.optional("../props")
-        slot = props.get("default_generation_settings") or {}
-        return card | {"n_ctx": slot.get("n_ctx"), "file": props.get("model_path")}
+        return card | {"n_ctx": self._context_size(props), "file": props.get("model_path")}
 
     @cached_property
     def _routes(self) -> Routes:
-        return Routes(self._server, self.name, dict(self.settings), bool(self.chat))
+        vllm = bool(self._card.get("max_model_len"))
+        return Routes(self._server, self.name, dict(self.settings), bool(self.chat), vllm)
 
     @cached_property
     def _route(self) -> Callable[[str, list[str]], list[float]]:
         routes = self._routes
-        if self.chat:
-            return routes.by_text
-        if self._card["n_ctx"] and self._tokenizes:  # llama.cpp
-            return routes.by_ids
-        return routes.by_echo if routes.echoes() else routes.by_text
+        if self._card["n_ctx"] is not None and self._tokenizes:  # llama.cpp
+            return routes.by_template if self.chat else routes.by_ids
+        return routes.by_echo if not self.chat and routes.echoes() else routes.by_text
 
     @cached_property
     def _tokenizes(self) -> bool:
-        return self.window != UNSTATED_WINDOW and bool(self._routes.tokenize("a"))
+        known = self._card["n_ctx"] is not None or self._card.get("max_model_len")
+        return bool(known and self._routes.tokenize("a"))
 
     def count_tokens(self, texts: Sequence[str]) -> list[int]:
         """Without the server's tokenizer, an estimate of three bytes a token."""

@@ -1,16 +1,24 @@
-"""Text to tokens, with the care that exact scores need."""
+"""Text and conversations to tokens, with the care that exact scores need."""
 
 import json
 import re
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
+import jinja2
 from tokenizers import Tokenizer, normalizers
 
 from calibkit.errors import CalibkitError
+from calibkit.models.protocol import Chat, around_answer
+from calibkit.prompts import Turns
 
 BREAK = "\ufdd0\ufdef"
 """Two noncharacters. Inside a special token's text they hide it, and tokenising drops them."""
+
+SAMPLE: Turns = [{"role": "user", "content": "QUESTION"}]
+OVERLAP = 4
+"""How many tokens before a label must agree for the label to be tokenised on a context's end."""
 
 
 class Request(NamedTuple):
@@ -71,9 +79,11 @@ class Encoder:
         return backend
 
     def escape(self, text: str) -> str:
+        """A user's text, in a form in which no special token is found."""
         return self._special.sub(lambda first: first[0] + BREAK, text)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each text's tokens."""
         try:
             encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
         except (TypeError, UnicodeError) as error:
@@ -83,26 +93,40 @@ class Encoder:
         return [self._start + encoding.ids for encoding in encodings]
 
     def contexts(self, texts: Sequence[str]) -> list[list[int]]:
+        """The same, with a start token for an empty text."""
         return [tokens or self._empty_context() for tokens in self.encode(texts)]
 
-    def pairs(
-        self, contexts: Sequence[str], continuations: Sequence[str]
-    ) -> list[tuple[list[int], int]]:
-        """For each context and continuation, their tokens and how many of the last are scored."""
-        wholes = iter(self.encode([text + rest for text in contexts for rest in continuations]))
-        pairs = []
+    def requests(self, contexts: Sequence[str], continuations: Sequence[str]) -> list[Request]:
+        """A request for each context and continuation, tokenised as if they were one text."""
+        requests, joins = [], cache(lambda text: self._joins(text, continuations))
+        bare = [text.rstrip(" ") for text in contexts]
+        for text, tokens in zip(contexts, self.encode(bare), strict=True):
+            # Only a context's last few words are tokenised again with each label. A tokenizer
+            # decides locally, so if those give the context's own last tokens, the join is exact.
+            ending, found = joins(text[max(text.rfind(" ", 0, max(len(text) - 80, 0)), 0) :])
+            checked = max(replaced for replaced, _ in found) + OVERLAP
+            if checked >= len(ending) or tokens[-checked:] != ending[-checked:]:
+                _, found = joins(text)
+            for replaced, new in found:
+                given = tokens[: len(tokens) - replaced] or self._empty_context()
+                requests.append(Request(given + new[:-1], len(new), new[-1]))
+        return requests
+
+    def _joins(
+        self, text: str, continuations: Sequence[str]
+    ) -> tuple[list[int], list[tuple[int, list[int]]]]:
+        """A text's tokens, and for each continuation how many of them it replaces, and by what."""
         # A space belongs to the word after it, and so does a token that spans the join.
-        for context in self.encode([text.rstrip(" ") for text in contexts]):
-            for _ in continuations:
-                whole = next(wholes)
-                given = shared_length(context, whole)
-                if given == len(whole):
-                    raise CalibkitError("A continuation has no tokens. Give each one some text.")
-                lead = [] if given else self._empty_context()
-                pairs.append((lead + whole, len(whole) - given))
-        return pairs
+        tokens, *wholes = self.encode([text.rstrip(" "), *(text + rest for rest in continuations)])
+        joins = []
+        for whole in wholes:
+            if (kept := shared_length(tokens, whole)) == len(whole):
+                raise CalibkitError("A continuation has no tokens. Give each one some text.")
+            joins.append((len(tokens) - kept, whole[kept:]))
+        return tokens, joins
 
     def decode(self, tokens: Sequence[int]) -> str:
+        """The text of some tokens, as it reads after other text."""
         # SentencePiece drops the space of a text's first word, so decode after another token.
         anchor = self._backend.decode(self._anchor)
         whole = self._backend.decode([*self._anchor, *tokens], skip_special_tokens=False)
@@ -112,3 +136,30 @@ class Encoder:
         if not self._nothing:
             raise CalibkitError("This model has no start token, so a context must not be empty.")
         return self._nothing
+
+
+def read_chat(name: str, tokenizer: Any, encoder: Encoder) -> Chat:
+    """Learn from a sample exchange what the template puts around an answer."""
+    if not tokenizer.chat_template:
+        raise CalibkitError(
+            f"{name} has no chat template. Leave chat out, or use an instruction-tuned model "
+            "such as HuggingFaceTB/SmolLM2-135M-Instruct."
+        )
+    render = partial(_render, name, tokenizer, encoder)
+    answered = render([*SAMPLE, {"role": "assistant", "content": "ANSWER"}], asking=False)
+    opening, lead = around_answer(name, render(SAMPLE), answered)
+    after = answered.rpartition("ANSWER")[2]
+    end = encoder.decode(encoder.encode([after or "\n"])[0][:1])
+    return Chat(lambda turns: render(turns) + opening, lead, end)
+
+
+def _render(name: str, tokenizer: Any, encoder: Encoder, turns: Turns, asking: bool = True) -> str:
+    safe = [turn | {"content": encoder.escape(turn["content"])} for turn in turns]
+    try:  # transformers runs the template in a sandbox
+        # With thinking on, the label would be scored where the model begins to think.
+        options = {"add_generation_prompt": asking, "enable_thinking": False}
+        return str(tokenizer.apply_chat_template(safe, tokenize=False, **options))
+    except jinja2.TemplateError as error:
+        raise CalibkitError(
+            f"The chat template of {name} refuses these turns ({error}). Leave chat out."
+        ) from error

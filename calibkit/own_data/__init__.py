@@ -1,5 +1,87 @@
-"""Classify a user's table, and report on a user's prompt."""
+"""The reader's own table: read it, fit a prompt to it, and then write it out or report on it."""
 
-from calibkit.own_data.job import TableJob
+from dataclasses import replace
+from pathlib import Path
 
-__all__ = ["TableJob"]
+from calibkit.errors import CalibkitError, whole_number
+from calibkit.files import PathLike, check_writable, replacing
+from calibkit.own_data.classify import classify
+from calibkit.own_data.dataset import Options, read_dataset
+from calibkit.own_data.diagnose import diagnose
+from calibkit.own_data.prompter import Prompter
+from calibkit.own_data.report import advise, report
+from calibkit.tables import check_fits
+
+MOST_PROMPTS = 1000
+
+
+class TableJob(Options):
+    """A table to classify, and how to prompt for it: `calibkit classify` and `diagnose` in Python.
+
+    Parameters
+    ----------
+    input : str or path
+        The table, in any form that `read_table` reads.
+    examples : str or path, optional
+        A table with labelled rows. It may be `input` itself.
+    labels : str, list or dict, optional
+        The classes, or each class's word for the model.
+    text_column, label_column, sheet, examples_sheet : str or int, optional
+        A name, or a number from 1. By default they are found, if that is plain.
+    header : bool, optional
+        Whether the first row names the columns.
+    template, instruction, calibration, class_prior, content_free, shots
+        As in `FewShotClassifier`. The template may name columns.
+    seed : int
+        Decides which examples and rows are drawn.
+    model, revision, dtype, device, chat, base_url
+        A loaded model, or what to give `load_model`.
+    log : text stream, optional
+        Takes the notes and the progress bar, in place of standard error.
+
+    Examples
+    --------
+    >>> rows = calibkit.files.data_path("samples", "tickets.csv")
+    >>> job = calibkit.TableJob(rows, examples=rows, model="HuggingFaceTB/SmolLM2-135M")
+    >>> print(job.classify("result.csv").splitlines()[0])
+    Wrote 30 rows to result.csv.
+    """
+
+    def preview(self) -> str:
+        """The exact prompt for the first row that has text."""
+        data = read_dataset(self)
+        return Prompter(data, self).render(next(values for values in data.inputs if any(values)))
+
+    def classify(self, out: PathLike, *, limit: int | None = None) -> str:
+        """Write the table with its predictions, and return a summary. It resumes if run again.
+
+        With `limit`, only a seeded sample of that many rows is classified and written.
+        """
+        if limit is not None:
+            whole_number("--limit", limit, 1)
+        check_fits(out, 0, [])
+        check_writable(out, self.input, self.examples)
+        return classify(Prompter(read_dataset(self), self), out, limit)
+
+    def diagnose(
+        self, out: PathLike, *, rows: int | None = None, prompts: int | None = None
+    ) -> str:
+        """Write an HTML report on the prompt, and return its advice.
+
+        It tries as many orders and example sets as `prompts` says, on `rows` of the labelled rows.
+        """
+        if rows is not None:
+            whole_number("--rows", rows, 2)
+        if prompts is not None:
+            whole_number("--prompts", prompts, 1, MOST_PROMPTS)
+        check_writable(out, self.input, self.examples)
+        if Path(out).suffix.lower() not in (".html", ".htm"):
+            raise CalibkitError(f"The report is a web page. End {out} in .html.")
+        if self.calibration == "none":
+            raise CalibkitError("A diagnosis compares a method with none. Name another method.")
+        data = read_dataset(replace(self, examples=self.examples or self.input))
+        prompter = Prompter(data, self)
+        found = diagnose(prompter, rows, prompts)
+        with replacing(out) as scratch:
+            scratch.write_text(report(prompter, found), encoding="utf-8", errors="replace")
+        return "\n".join([f"Wrote {out}.", *(f"- {sentence}" for sentence in advise(found))])

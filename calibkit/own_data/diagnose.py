@@ -1,19 +1,22 @@
 """Measure a user's prompt: its spread, its biases, and what calibration does for it."""
 
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from calibkit import diagnosis
-from calibkit.calibration import Scores, choose, content_free_proba
+from calibkit import biases
+from calibkit.calibration import METHODS, Method, content_free_proba
 from calibkit.errors import CalibkitError
-from calibkit.metrics import Array
-from calibkit.own_data.compare import Fold, Methods, compare, predict
-from calibkit.own_data.material import Example
-from calibkit.own_data.plan import Plan
-from calibkit.tasks.task import draw_orders
+from calibkit.estimators import Predictions
+from calibkit.metrics import Array, class_shares
+from calibkit.own_data.dataset import Labelled
+from calibkit.own_data.prompter import Prompter
+from calibkit.sampling import draw_orders
 
 ENOUGH_ROWS = 30
 """With fewer held-out rows than this, cross-validate; with fewer labels, draw no conclusions."""
@@ -22,14 +25,30 @@ FOLDS, PROMPTS, MOST_ROWS, BIAS_CLASSES = 4, 4, 100, 3
 TOKEN_BUDGET = 30_000
 """About three minutes of the default model on two cores."""
 
+COSTLY_TOKENS = 10_000
+"""A method that would score more than this for its own evidence is left out, and named."""
+
+
+class Fold(NamedTuple):
+    """A prompt's examples, the labelled rows that they came from, and the rows to test on."""
+
+    shown: list[Labelled]
+    pool: list[Labelled]
+    held_out: list[Labelled]
+
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """All that the report shows."""
+
     cross_validated: bool
     gold: Array
     method: str
-    methods: Methods
+    answers: dict[str, Array]
     """Each method's predictions with the user's own prompt. `method` names the user's choice."""
+
+    left_out: dict[str, str]
+    """The methods that could not be tried, and why."""
 
     spread: pd.DataFrame
     """Accuracy for each prompt tried: what varied, the method, and the accuracy."""
@@ -41,62 +60,100 @@ class Diagnosis:
     shortened: int
 
 
-def diagnose(plan: Plan, rows: int | None, prompts: int | None) -> Diagnosis:
-    if len(plan.examples) < 2:
+def diagnose(prompter: Prompter, rows: int | None, prompts: int | None) -> Diagnosis:
+    """Try every method, and several prompts, on held-out rows."""
+    if len(prompter.data.labelled) < 2:
         raise CalibkitError("A diagnosis needs at least two labelled rows. Label some more.")
-    rows, prompts = _effort(plan, rows, prompts)
-    folds = _folds(plan, rows)
-    tried = _variants(plan, folds, prompts)
-    gold = np.array([example.label for fold in folds for example in fold.held_out])
-    probes = [plan.text(e.values) for fold in folds for e in fold.held_out][: max(rows // 2, 1)]
-    plan.say(f"Trying each method, and {len(tried)} prompts, on {len(gold):,} held-out rows.")
-    with tqdm(total=len(tried) + 3, unit="step", file=plan.log) as bar:
-        methods = compare(plan, folds)
+    options, method = prompter.options, prompter.method
+    rows, prompts = _effort(prompter, rows, prompts)
+    folds = _folds(prompter, rows)
+    tried = _variants(prompter, folds, prompts)
+    tested = [example for fold in folds for example in fold.held_out]
+    gold = np.array([example.label for example in tested])
+    probes = prompter.texts([example.values for example in tested[: max(rows // 2, 1)]])
+    options.say(f"Trying each method, and {len(tried)} prompts, on {len(gold):,} held-out rows.")
+    with tqdm(total=len(tried) + 2, unit="step", file=options.log or sys.stderr) as bar:
+        found, left_out = _every_method(prompter, folds)
         bar.update()
         spread = []
         for kinds, examples in tried:
             variant = [f._replace(shown=shown) for f, shown in zip(folds, examples, strict=True)]
-            # The figure colours any method as it does contextual calibration.
-            for name, choice in (("contextual", plan.choice), ("none", choose("none"))):
-                accuracy = np.mean(predict(plan, choice, variant) == gold)
-                spread += [(varied, name, accuracy) for varied in kinds]
+            mine = _predict(prompter, method, variant)
+            for name, values in (("none", mine.scores), (method.name, mine.proba)):
+                spread += [(kind, name, np.mean(values.argmax(axis=1) == gold)) for kind in kinds]
             bar.update()
-        prompt, (scores, shortened) = plan.with_examples(plan.shown), _score(plan, folds)
-        words = diagnosis.word_table(prompt, scores)
-        bias = plan.evidence(plan.scorer(plan.shown)).content_free
-        words["share of labels"] = diagnosis.class_shares(gold, len(words))
-        words["content-free"] = content_free_proba(bias)
-        present = [plan.classes.codes[example.label] for example in plan.shown]
-        classes = list(dict.fromkeys(reversed(present)))[: min(BIAS_CLASSES, prompts)]
-        biases: list[pd.DataFrame | None] = []
-        for measure in (diagnosis.majority_label_bias, diagnosis.recency_bias):
-            several = len(set(present)) > 1
-            biases.append(measure(plan.model, prompt, probes, classes=classes) if several else None)
-            bar.update()
-    table = pd.DataFrame(spread, columns=["varied", "calibration", "accuracy"])
+        prompt = prompter.prompt(prompter.shown)
+        present = list(dict.fromkeys(label for _, label in reversed(prompt.examples)))
+        majority, recency = (
+            measure(prompter.model, prompt, probes, classes=present[: min(BIAS_CLASSES, prompts)])
+            if len(present) > 1
+            else None
+            for measure in (biases.majority_label_bias, biases.recency_bias)
+        )
+        bar.update()
+    words = biases.word_table(prompt, found["none"].scores)
+    words["share of labels"] = class_shares(gold, len(words))
+    evidence = prompter.fit(METHODS["none"], prompter.shown).evidence
+    words["content-free"] = content_free_proba(evidence.content_free)
     return Diagnosis(
         cross_validated=len(folds) > 1,
         gold=gold,
-        method=plan.choice.name,
-        methods=methods,
-        spread=table.sort_values("calibration", ascending=False, kind="stable"),
+        method=method.name,
+        answers={name: one.proba.argmax(axis=1) for name, one in found.items()},
+        left_out=left_out,
+        spread=pd.DataFrame(spread, columns=["varied", "calibration", "accuracy"]),
         words=words,
-        majority=biases[0],
-        recency=biases[1],
+        majority=majority,
+        recency=recency,
         probes=len(probes),
-        shortened=shortened,
+        shortened=len(found["none"].shortened),
     )
 
 
-def _effort(plan: Plan, rows: int | None, prompts: int | None) -> tuple[int, int]:
+def _predict(prompter: Prompter, method: Method, folds: Sequence[Fold]) -> Predictions:
+    """For the held-out rows. Their texts, never their labels, are the unlabelled texts."""
+    unlabeled, parts = [example.values for fold in folds for example in fold.held_out], []
+    for shown, pool, held_out in folds:
+        calibrated = prompter.fit(method, shown, prompter.spare(pool, shown), unlabeled)
+        parts.append(calibrated.predict(prompter.texts([one.values for one in held_out])))
+    scores, proba, shortened, _ = zip(*parts, strict=True)
+    return Predictions(
+        np.vstack(scores), np.vstack(proba), [n for cut in shortened for n in cut], None
+    )
+
+
+def _every_method(
+    prompter: Prompter, folds: Sequence[Fold]
+) -> tuple[dict[str, Predictions], dict[str, str]]:
+    """Each method's predictions, and for those that could not be tried the reason."""
+    shown, spare = folds[0].shown, prompter.spare(folds[0].pool, folds[0].shown)
+    own, more = prompter.model.count_tokens([prompter.prompt(e).preamble for e in (shown, spare)])
+    tokens = {"examples": own * len(shown) / 2, "spare_hidden": more}
+    methods, found, left_out = METHODS | {prompter.method.name: prompter.method}, {}, {}
+    # Those that read hidden states go first, so that one pass serves all.
+    for name, method in sorted(methods.items(), key=lambda item: not item[1].needs_hidden):
+        try:
+            costly = sum(tokens.get(need, 0) for need in method.needs) > COSTLY_TOKENS
+            if costly and method is not prompter.method:
+                raise CalibkitError(f"It is slow on this prompt. To try it: --calibration {name}.")
+            if name != "none":
+                method.check_prior(prompter.options.class_prior)
+            found[name] = _predict(prompter, method, folds)
+        except CalibkitError as error:
+            if method is prompter.method or name == "none":
+                raise
+            left_out[name] = str(error)
+    return {name: found[name] for name in methods if name in found}, left_out
+
+
+def _effort(prompter: Prompter, rows: int | None, prompts: int | None) -> tuple[int, int]:
     """As many rows and prompts as the budget allows, unless the user has said."""
-    texts = [
-        plan.prompt.render(plan.text(e.values))[len(plan.prompt.preamble) :]
-        for e in plan.examples[:200]
-    ]
-    further = sum(plan.model.count_tokens(plan.classes.words)) - len(plan.classes.words)
-    per_row = np.minimum(plan.model.count_tokens(texts), plan.model.window).mean() + further
-    (prefix,) = plan.model.count_tokens([plan.with_examples(plan.shown).preamble])
+    data, count_tokens = prompter.data, prompter.model.count_tokens
+    texts = prompter.texts([example.values for example in data.labelled[:200]])
+    queries = [data.prompt.render(text)[len(data.prompt.preamble) :] for text in texts]
+    further = sum(count_tokens(data.classes.words)) - len(data.classes.words)
+    per_row = np.minimum(count_tokens(queries), prompter.model.window).mean() + further
+    (prefix,) = count_tokens([prompter.prompt(prompter.shown).preamble])
 
     def affordable(count: int) -> int:
         passes = 2 * count - 1 + 2 * min(BIAS_CLASSES, count)
@@ -106,52 +163,42 @@ def _effort(plan: Plan, rows: int | None, prompts: int | None) -> tuple[int, int
     return rows or int(np.clip(affordable(prompts), ENOUGH_ROWS, MOST_ROWS)), prompts
 
 
-def _folds(plan: Plan, rows: int) -> list[Fold]:
-    seed = plan.options.seed
+def _folds(prompter: Prompter, rows: int) -> list[Fold]:
+    seed = prompter.options.seed
     shuffled = [
-        plan.examples[i] for i in np.random.RandomState(seed).permutation(len(plan.examples))
+        prompter.data.labelled[i]
+        for i in np.random.RandomState(seed).permutation(len(prompter.data.labelled))
     ]
-    shown = set(plan.shown)
+    shown = set(prompter.shown)
     others = [example for example in shuffled if example not in shown]
     # Some rows stay behind, so that other example sets have something to be drawn from.
     available = len(others) - len(shown)
     if available >= min(rows, ENOUGH_ROWS) or not shown:
         count = min(rows, available)
-        return [Fold(plan.shown, plan.shown + others[count:], others[:count])]
+        return [Fold(prompter.shown, prompter.shown + others[count:], others[:count])]
     tested = sorted(shuffled[:rows], key=lambda example: example.label)
     parts = [part for start in range(FOLDS) if (part := tested[start::FOLDS])]
     pools = [[example for example in shuffled if example not in part] for part in parts]
     return [
-        Fold(plan.draw(pool, seed), pool, part) for pool, part in zip(pools, parts, strict=True)
+        Fold(prompter.draw(pool, seed), pool, part) for pool, part in zip(pools, parts, strict=True)
     ]
 
 
 def _variants(
-    plan: Plan, folds: list[Fold], prompts: int
-) -> list[tuple[list[str], list[list[Example]]]]:
+    prompter: Prompter, folds: list[Fold], prompts: int
+) -> list[tuple[list[str], list[list[Labelled]]]]:
     """What each prompt varies, and its examples in each fold. The user's own comes first."""
-    seed, own = plan.options.seed, [fold.shown for fold in folds]
+    seed, own = prompter.options.seed, [fold.shown for fold in folds]
     shots = min(map(len, own))
     orders = draw_orders(shots, prompts, seed)[1:]
     reordered = [[[s[i] for i in order] + s[shots:] for s in own] for order in orders]
     # A pool no larger than the prompt has only the one set to give.
     spare = shots and any(len(fold.pool) > len(fold.shown) for fold in folds)
     seeds = [(seed + number) % 2**32 for number in range(1, prompts if spare else 1)]
-    redrawn = [[plan.draw(fold.pool, other) for fold in folds] for other in seeds]
+    redrawn = [[prompter.draw(fold.pool, other) for fold in folds] for other in seeds]
     kinds = ["orders"] * bool(reordered) + ["example sets"] * bool(redrawn)
     return [
         (kinds, own),
         *((["orders"], examples) for examples in reordered),
         *((["example sets"], examples) for examples in redrawn),
     ]
-
-
-def _score(plan: Plan, folds: list[Fold]) -> tuple[Scores, int]:
-    """The held-out rows' scores, and how many of the rows were shortened."""
-    scores, shortened = [], 0
-    for fold in folds:
-        scorer = plan.scorer(fold.shown)
-        contexts, cut = scorer.contexts([plan.text(example.values) for example in fold.held_out])
-        scores.append(scorer.scores(contexts))
-        shortened += len(cut)
-    return np.concatenate(scores), shortened

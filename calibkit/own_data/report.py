@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from calibkit import metrics, plots
-from calibkit.calibration.choice import EVEN_MIX
+from calibkit.calibration import METHODS
 from calibkit.errors import some
 from calibkit.own_data.classify import score_table
-from calibkit.own_data.compare import better_method
 from calibkit.own_data.diagnose import ENOUGH_ROWS, Diagnosis
-from calibkit.own_data.plan import Plan
+from calibkit.own_data.prompter import Prompter
 
 RARELY_SAID = 0.05
 """A word is rarely said if the model gives it under this fraction of an even share."""
@@ -21,10 +20,15 @@ RARELY_SAID = 0.05
 LARGE = 0.1
 
 
-def report(plan: Plan, found: Diagnosis) -> str:
+def report(prompter: Prompter, found: Diagnosis) -> str:
+    """The page, as HTML."""
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
-    chart, answers = None, found.methods.answers
+    chart, answers = None, found.answers
     if not found.spread.empty:
+        found.spread.attrs["source"] = (
+            f"{prompter.model.name} on {prompter.data.table.name}: "
+            f"{len(found.spread) // 2} runs of {len(found.gold)} test rows"
+        )
         chart = plots.accuracy_by(
             found.spread, "varied", chance=1 / len(found.words), label="What varied"
         )
@@ -33,29 +37,32 @@ def report(plan: Plan, found: Diagnosis) -> str:
     words["mean probability"] = words["mean probability"].map("{:.2%}".format)
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     return page.from_string(template).render(
-        name=plan.table.name,
-        model=plan.model.name,
+        name=prompter.data.table.name,
+        model=prompter.model.name,
         found=found,
         advice=list(advise(found)),
         scores=score_table(found.gold, {_row(found, name): a for name, a in answers.items()}),
-        chart=chart and chart.data_uri(),
+        chart=chart and chart.html(),
         words=words,
         rare=rarely_said(found.words),
-        prompt=plan.outline(plan.shown),
+        prompt=prompter.outline(prompter.shown),
     )
 
 
 def _row(found: Diagnosis, name: str) -> str:
-    roles = {"none": "before calibration", found.method: f"after calibration ({name})"}
-    return roles.get(name, name + " (assumes an even mix)" * (name in EVEN_MIX))
+    if name in ("none", found.method):
+        return "before calibration" if name == "none" else f"after calibration ({name})"
+    return f"{name} (assumes an even mix)" if METHODS[name].assumes_even_mix else name
 
 
 def rarely_said(words: pd.DataFrame) -> list[str]:
+    """The label words that the model hardly ever says."""
     return list(words.loc[words["mean probability"] < RARELY_SAID / len(words), "word"])
 
 
 def advise(found: Diagnosis) -> Iterator[str]:
-    rows, answers = len(found.gold), found.methods.answers
+    """What to do next, in sentences."""
+    rows, answers = len(found.gold), found.answers
     before, after = (answers[name] == found.gold for name in ("none", found.method))
     if rows < ENOUGH_ROWS:
         yield (
@@ -65,7 +72,7 @@ def advise(found: Diagnosis) -> Iterator[str]:
     else:
         yield _on_calibration(before, after)
         if best := better_method(found.gold, answers, found.method):
-            even = " It assumes an even class mix, or one that you state." * (best in EVEN_MIX)
+            even = " It assumes an even class mix." if METHODS[best].assumes_even_mix else ""
             yield (
                 f"Use --calibration {best}. It gets {np.sum(answers[best] == found.gold)} rows "
                 f"right and {found.method} {after.sum()}, a gap beyond chance.{even}"
@@ -96,6 +103,25 @@ def advise(found: Diagnosis) -> Iterator[str]:
         yield "One class holds most of the rows, so judge by macro-F1 rather than by accuracy."
     if found.shortened:
         yield f"{found.shortened} long texts were shortened. Fewer --shots leave more room."
+
+
+def better_method(
+    gold: metrics.Array, answers: dict[str, metrics.Array], current: str
+) -> str | None:
+    """The most accurate method that beats the current one beyond chance, with no loss of F1.
+
+    The more methods are tried, the likelier is a lucky one, so the 5% is shared among them.
+    """
+    rivals = [name for name in answers if name not in (current, "none")]
+    ours, f1 = answers[current] == gold, metrics.macro_f1(gold, answers[current]).value
+    winners = {
+        name: right.sum()
+        for name in rivals
+        if (right := answers[name] == gold).sum() > ours.sum()
+        and metrics.mcnemar(ours, right) < 0.05 / len(rivals)
+        and metrics.macro_f1(gold, answers[name]).value >= f1
+    }
+    return max(winners, key=winners.__getitem__, default=None)
 
 
 def _on_calibration(before: metrics.Array, after: metrics.Array) -> str:

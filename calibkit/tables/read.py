@@ -11,7 +11,7 @@ import pandas as pd
 from charset_normalizer import from_bytes
 
 from calibkit.errors import CalibkitError
-from calibkit.files import PathLike
+from calibkit.files import PathLike, name_of
 from calibkit.tables.delimited import read_delimited
 from calibkit.tables.json_rows import read_json
 from calibkit.tables.table import MAX_CELL_CHARACTERS, MAX_FILE_BYTES, Table, one_line_end
@@ -44,8 +44,22 @@ def read_table(
 ) -> pd.DataFrame:
     """Read CSV, TSV, xlsx, JSON, JSON Lines or one text a line, as a DataFrame of strings.
 
-    `sheet` is a name, or a number from 1. `header` says whether the first row names the columns;
-    by default that is worked out. What is left out or doubtful gives a warning with its line.
+    What is left out or doubtful gives a warning with its line.
+
+    Parameters
+    ----------
+    path : str or path
+        The file.
+    sheet : str or int, optional
+        A workbook's sheet, by name or by number from 1.
+    header : bool, optional
+        Whether the first row names the columns. By default that is worked out.
+
+    Examples
+    --------
+    >>> _ = Path("rows.csv").write_text("id;text\\n007;Dull, alas.\\n")
+    >>> calibkit.read_table("rows.csv").to_dict("records")
+    [{'id': '007', 'text': 'Dull, alas.'}]
     """
     table = load_table(path, sheet, header)
     return pd.DataFrame(
@@ -55,7 +69,7 @@ def read_table(
 
 @_collector_paused()
 def load_table(path: PathLike, sheet: str | int | None = None, header: bool | None = None) -> Table:
-    file = Path(path)
+    file, name = Path(path), name_of(path)
     try:
         with file.open("rb") as stream:
             too_large = file.stat().st_size > MAX_FILE_BYTES
@@ -63,29 +77,25 @@ def load_table(path: PathLike, sheet: str | int | None = None, header: bool | No
     except OSError as error:
         raise CalibkitError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if too_large or len(content) > MAX_FILE_BYTES:
-        raise CalibkitError(f"{file.name} is over the limit of {MAX_FILE_BYTES:,} bytes. Split it.")
+        raise CalibkitError(f"{name} is over the limit of {MAX_FILE_BYTES:,} bytes. Split it.")
     if content.startswith(b"PK\x03\x04"):
-        table = read_workbook(file.name, content, sheet, header)
+        table = read_workbook(name, content, sheet, header)
     elif content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise CalibkitError(
-            f"{file.name} is an old .xls or has a password. Save it as plain .xlsx."
-        )
+        raise CalibkitError(f"{name} is an old .xls or has a password. Save it as plain .xlsx.")
     elif sheet is not None:
-        raise CalibkitError(
-            f"{file.name} is not a workbook, so it has no sheets. Leave out --sheet."
-        )
+        raise CalibkitError(f"{name} is not a workbook, so it has no sheets. Leave out --sheet.")
     else:
-        text, suffix = _decode(file.name, content), file.suffix.lower()
+        text, suffix = _decode(name, content), file.suffix.lower()
         if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'[\s\[]*\{\s*"[^"]*"\s*:', text):
-            table = read_json(file.name, text, header)
+            table = read_json(name, text, header)
         else:
-            table = read_delimited(file.name, text, suffix, header)
+            table = read_delimited(name, text, suffix, header)
     if not table.rows:
-        raise CalibkitError(f"{file.name} has no rows of data. Check that it is the right file.")
+        raise CalibkitError(f"{name} has no rows of data. Check that it is the right file.")
     for line, row in zip(table.lines, table.rows, strict=True):
         if max(map(len, row)) > MAX_CELL_CHARACTERS:
             raise CalibkitError(
-                f"{file.name}, line {line}: a cell is over the limit of {MAX_CELL_CHARACTERS:,} "
+                f"{name}, line {line}: a cell is over the limit of {MAX_CELL_CHARACTERS:,} "
                 "characters. Shorten it, or look for a quote that is never closed."
             )
     return table

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from typing import Self
 from unicodedata import normalize
 
+import numpy as np
+import pandas as pd
+
 MAX_FILE_BYTES = 500_000_000
 MAX_UNPACKED_BYTES = 1_000_000_000
 MAX_CELL_CHARACTERS = 1_000_000
@@ -26,6 +29,14 @@ class Typed(str):
         cell = super().__new__(cls, text)
         cell.value = value
         return cell
+
+
+def as_cell(value: object) -> str:
+    """A DataFrame's value as a cell, in which a number stays a number."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if value is None or value is pd.NA or value != value:
+        return Typed("", None)
+    return Typed(str(value), value) if isinstance(value, int | float) else str(value)
 
 
 @dataclass

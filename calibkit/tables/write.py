@@ -1,4 +1,4 @@
-"""Write a table as CSV, TSV, xlsx or JSON Lines, whole or not at all."""
+"""Write a table as CSV, TSV, xlsx, JSON Lines or LaTeX, whole or not at all."""
 
 import csv
 import datetime
@@ -8,11 +8,12 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+import pandas as pd
 import xlsxwriter
 
 from calibkit.errors import CalibkitError
 from calibkit.files import PathLike, replacing
-from calibkit.tables.table import NUMBER, Typed
+from calibkit.tables.table import NUMBER, Typed, as_cell
 
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
 
@@ -24,6 +25,13 @@ _TIME_FORMATS = {
     datetime.time: "hh:mm:ss",
     datetime.timedelta: "[h]:mm:ss",
 }
+_LATEX = str.maketrans(
+    {sign: "\\" + sign for sign in "&%$#_{}"}
+    | {sign: "{" + sign + "}" for sign in "[]*"}  # after a row's end, these would be its options
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "→": r"$\rightarrow$"}
+    | dict.fromkeys(map(chr, range(32)), " ")
+)
 
 
 def check_fits(path: PathLike, columns: int, rows: Sequence[Sequence[str]]) -> None:
@@ -43,9 +51,23 @@ def check_fits(path: PathLike, columns: int, rows: Sequence[Sequence[str]]) -> N
 
 
 def write_table(path: PathLike, header: Sequence[str], rows: Cells) -> None:
+    """Write the kind of file that the path's ending names."""
     check_fits(path, len(header), [header])
     with replacing(path) as scratch:
         _WRITERS[Path(path).suffix.lower()](scratch, header, rows)
+
+
+def export(table: pd.DataFrame, path: PathLike) -> None:
+    """Write a table of results as LaTeX (.tex, for booktabs), or as .csv, .tsv, .xlsx or .jsonl."""
+    flat = table.reset_index() if table.index.name else table
+    header, rows = list(map(str, flat)), [list(map(as_cell, row)) for row in flat.itertuples(False)]
+    if Path(path).suffix.lower() != ".tex":
+        return write_table(path, header, rows)
+    sides = "".join("r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in flat.dtypes)
+    top, *body = (" & ".join(c.translate(_LATEX) for c in row) + r" \\" for row in [header, *rows])
+    lines = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", top, r"\midrule", *body, r"\bottomrule"]
+    with replacing(path) as scratch:
+        scratch.write_text("\n".join([*lines, r"\end{tabular}", ""]), encoding="utf-8")
 
 
 def _delimited(delimiter: str, path: Path, header: Sequence[str], rows: Cells) -> None:

@@ -1,6 +1,239 @@
-"""The datasets: download, clean, sample."""
+"""Define a task: by name, in a TOML file, or from two DataFrames."""
 
-from calibkit.tasks.definition import PAPER_TASKS, SAMPLE_TASKS, load_task
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+
+from calibkit.errors import CalibkitError, some, unknown
+from calibkit.files import PathLike, data_path, name_of
+from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt
+from calibkit.tasks.readers import READERS, fetch, lama_templates, shuffled
 from calibkit.tasks.task import Format, Task
 
-__all__ = ["PAPER_TASKS", "SAMPLE_TASKS", "Format", "Task", "load_task"]
+__all__ = ["PAPER_TASKS", "Task", "load_task", "make_task", "read_definition", "task_names"]
+
+PAPER_TASKS = (
+    *("sst2", "agnews", "trec", "dbpedia", "rte", "cb"),
+    *("lama", "mit_genre", "mit_director", "atis_airline", "atis_date"),
+)
+FORMAT_VERSION = 1
+
+
+class _Wording(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    template: str | None = None
+    instruction: str = ""
+    labels: Any = None
+
+
+class _Download(BaseModel):
+    source: str
+    sha256: str
+
+
+class Definition(_Wording):
+    """The keys of a task file."""
+
+    format_version: int = FORMAT_VERSION
+    reader: str = "table"
+    files: dict[str, str | _Download] = {}
+    codes: dict[str, Any] = {}
+    formats: dict[str, _Wording] = {}
+    content_free: list[str] = list(CONTENT_FREE)
+    max_tokens: PositiveInt = 5
+    top_k: PositiveInt = 100
+    slot: str = ""
+    strip_premise: bool = False
+
+
+def task_names() -> list[str]:
+    """The tasks that run by name: the files in data/tasks."""
+    return sorted(path.stem for path in data_path("tasks").glob("*.toml"))
+
+
+def load_task(name: PathLike) -> Task:
+    """Load a task, downloading its data if need be.
+
+    Parameters
+    ----------
+    name : str or path
+        A name such as "sst2" or "sample_topic", or the path of a TOML file.
+
+    Returns
+    -------
+    Task
+        Its ``train`` and ``test`` are DataFrames, and ``prompt(rows)`` shows some training rows.
+
+    Examples
+    --------
+    >>> task = calibkit.load_task("sample_sentiment")
+    >>> task.classes, len(task.test)
+    (['Negative', 'Positive'], 40)
+    """
+    path, spec = read_definition(name)
+    files = {
+        role: path.parent / where if isinstance(where, str) else fetch(where.source, where.sha256)
+        for role, where in spec.files.items()
+    }
+    train, test = READERS[spec.reader](files, dict(spec))
+    if spec.reader == "lama":
+        formats: dict[str, Format] = {
+            form: {relation: Prompt(template) for relation, template in templates.items()}
+            for form, templates in lama_templates(files).items()
+        }
+    else:
+        formats = _formats(spec)
+    rows = _checked(train, test, f"file of {name_of(path)}", spec.codes, formats)
+    answers = tuple(spec.content_free), spec.max_tokens, spec.top_k
+    return Task(name_of(path.stem), *rows, formats, *answers, (path, *files.values()))
+
+
+def make_task(
+    train: pd.DataFrame,
+    test: pd.DataFrame,
+    *,
+    template: str = TEMPLATE,
+    labels: Labels | None = None,
+    instruction: str = "",
+    name: str = "task",
+) -> Task:
+    r"""Make a classification task from two DataFrames, for `sweep` and the notebooks.
+
+    Parameters
+    ----------
+    train, test : DataFrame
+        A "label" column, and a column for each of the template's fields. Examples are drawn from
+        `train`. `test` is shuffled with a fixed seed, so that its first rows are a fair sample.
+    template, instruction : str
+        As in `Prompt`.
+    labels : list or dict, optional
+        The classes, or each class's word. By default, the sorted values of the "label" columns.
+    name : str
+        The task's name in results and figures.
+
+    Examples
+    --------
+    >>> rows = pd.DataFrame({"text": ["Dull.", "Fun.", "Slow.", "Witty."], "label": [0, 1, 0, 1]})
+    >>> task = calibkit.make_task(rows[:2], rows[2:], labels={0: "bad", 1: "good"})
+    >>> task.prompt([1]).render("Superb.")
+    'Text: Fun.\\nLabel: good\\n\\nText: Superb.\\nLabel:'
+    """
+    tables = []
+    for split, rows in (("train", train), ("test", test)):
+        if not isinstance(rows, pd.DataFrame) or "label" not in rows or rows.columns.has_duplicates:
+            raise CalibkitError(f'{split} must be a DataFrame with one column named "label".')
+        tables.append(rows.rename(columns=str).map(_as_text).reset_index(drop=True))
+    if labels is None:
+        found = pd.concat([train["label"], test["label"]]).dropna().unique()
+        labels = sorted(found, key=lambda label: (isinstance(label, str), label))
+    words = labels.items() if isinstance(labels, Mapping) else [(c, _as_text(c)) for c in labels]
+    prompt = Prompt(template, {_as_text(label): word for label, word in words}, instruction)
+    formats: dict[str, Format] = {"default": {None: prompt}}
+    return Task(name, *_checked(tables[0], shuffled(tables[1]), "table", {}, formats), formats)
+
+
+def _as_text(value: Any) -> str:
+    """pandas turns whole numbers into floats, so turn those back."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if pd.api.types.is_scalar(value) and pd.isna(value) else str(value)
+
+
+def read_definition(name: PathLike) -> tuple[Path, Definition]:
+    """A task's file and its checked content. No data is read."""
+    name = os.fspath(name)
+    if name not in task_names() and not name.lower().endswith(".toml"):
+        raise unknown("task", name, task_names(), ", or name a .toml file")
+    path = data_path("tasks", f"{name}.toml") if name in task_names() else Path(name)
+    content = _read_toml(path)
+    if isinstance(content.get("formats"), str):  # borrowed from another task's file
+        content["formats"] = _read_toml(path.parent / content["formats"]).get("formats", {})
+    if content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise CalibkitError(f"{path} has a newer format_version. Upgrade calibkit to read it.")
+    try:
+        spec = Definition.model_validate(content)
+    except ValidationError as error:
+        where, kind, text = (error.errors()[0][key] for key in ("loc", "type", "msg"))  # type: ignore[literal-required]
+        if kind == "extra_forbidden":
+            keys = (_Wording if where[:-1] else Definition).model_fields
+            raise unknown(f"key in {path.name},", where[-1], keys) from None
+        raise CalibkitError(f"In {path}, {'.'.join(map(str, where[:2]))}: {text}.") from None
+    if spec.reader not in READERS:
+        raise unknown("reader", spec.reader, READERS)
+    needed = {"agnews": ["test"], "lama": ["relations"]}.get(spec.reader, ["train", "test"])
+    if not spec.files.keys() >= set(needed):
+        raise CalibkitError(f"{path} needs a [files] table that names: {some(needed)}.")
+    if spec.template is None and spec.reader != "lama":
+        raise CalibkitError(f'{path} needs a line such as template = "{{text}} Label: {{label}}".')
+    return path, spec
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise CalibkitError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except RecursionError:
+        raise CalibkitError(f"{path} is nested too deeply to be a task file.") from None
+    except ValueError as error:
+        raise CalibkitError(f"{path} is not valid TOML: {error}. Correct it there.") from error
+
+
+def _formats(spec: Definition) -> dict[str, Format]:
+    default = {key: getattr(spec, key) for key in _Wording.model_fields}
+    if isinstance(spec.labels, list):
+        default["labels"] = [str(label) for label in spec.labels]
+    classes = list(Prompt(**default).words)
+    formats: dict[str, Format] = {}
+    for name, change in ({"default": _Wording()} | spec.formats).items():
+        settings = default | change.model_dump(exclude_unset=True)
+        if isinstance(change.labels, list) and len(change.labels) == len(classes):
+            settings["labels"] = dict(zip(classes, change.labels, strict=True))
+        formats[name] = {None: Prompt(**settings)}
+        if list(formats[name][None].words) != classes:
+            raise CalibkitError(f"The format {name} needs a word for each of {some(classes)}.")
+    return formats
+
+
+def _checked(
+    train: pd.DataFrame,
+    test: pd.DataFrame,
+    source: str,
+    codes: dict[str, str],
+    formats: dict[str, Format],
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Both sets of rows, with their labels decoded, if every prompt can be filled from them."""
+    prompts = [prompt for format in formats.values() for prompt in format.values()]
+    columns = list(dict.fromkeys([name for p in prompts for name in p.fields] + ["label"]))
+    classes = list(prompts[0].words)
+
+    def check(rows: pd.DataFrame, where: str) -> pd.DataFrame:
+        if rows.empty:
+            return pd.DataFrame(columns=columns, dtype=str)
+        if missing := [name for name in columns if name not in rows]:
+            raise CalibkitError(
+                f"{where} has no column {some(missing)}, only {some(list(rows))}. "
+                "Rename a column or change the template."
+            )
+        for name in columns:
+            if blank := int((rows[name].fillna("").str.strip() == "").sum()):
+                raise CalibkitError(
+                    f"{where} has {blank:,} rows with no {name}. Fill or drop them."
+                )
+        rows = rows.assign(label=[str(codes.get(label, label)) for label in rows["label"]])
+        if classes and (strays := sorted(set(rows["label"]) - set(classes))):
+            raise CalibkitError(
+                f"{where} has the labels {some(strays)}, which are not among {some(classes)}. "
+                "Correct them, or add them to `labels`."
+            )
+        return rows
+
+    if test.empty:
+        raise CalibkitError(f"The test {source} has no rows. Add some.")
+    return check(train, f"The train {source}"), check(test, f"The test {source}")

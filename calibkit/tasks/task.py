@@ -1,15 +1,16 @@
 """A task, and the paper's ways to draw examples and test rows from it."""
 
-import itertools
-import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from string import ascii_letters, digits
 
 import numpy as np
 import pandas as pd
 
 from calibkit.errors import CalibkitError, some, unknown
-from calibkit.prompts import Prompt, Text
+from calibkit.prompts import CONTENT_FREE, Prompt, Text
+from calibkit.sampling import draw_spare
 
 Format = Mapping[str | None, Prompt]
 """A prompt without examples: under None, or one for each relation of a task that has relations."""
@@ -23,17 +24,28 @@ class Task:
     train: pd.DataFrame = field(repr=False)
     test: pd.DataFrame = field(repr=False)
     formats: Mapping[str, Format] = field(repr=False)
-    content_free: tuple[str, ...]
-    max_tokens: int
+    content_free: tuple[str, ...] = CONTENT_FREE
+    max_tokens: int = 5
     """The length of an open answer. At 1, only rows whose answer is one token are used."""
 
-    top_k: int
+    top_k: int = 100
     """How many candidates for an open answer's first token are calibrated."""
+
+    files: tuple[Path, ...] = field(default=(), repr=False)
+    """The files that it was read from."""
 
     @property
     def classes(self) -> list[str]:
         """The class names, in the paper's order. A task with open answers has none."""
         return list(next(iter(self.formats["default"].values())).words)
+
+    @property
+    def letters(self) -> dict[str, str]:
+        """The letter for each class in a pattern: its initial or, if two share one, A, B, C."""
+        initials = {label[0].upper(): label for label in self.classes}
+        if len(initials) == len(self.classes):
+            return initials
+        return dict(zip(ascii_letters.swapcase() + digits, self.classes, strict=False))
 
     def prompt(
         self, rows: Iterable[int] = (), *, format: str = "default", relation: str | None = None
@@ -63,21 +75,19 @@ class Task:
 
     def draw_spare(self, per_class: int, seed: int, taken: Iterable[int]) -> list[int]:
         """Further training rows, as many of each class as it has, up to `per_class`."""
-        labels = self.train["label"].loc[self.draw(len(self.train), seed)].drop(list(taken))
-        return labels.groupby(labels).head(per_class).index.tolist()
+        return list(draw_spare(self.train["label"], per_class, seed, taken))
 
     def draw_pattern(self, pattern: str, seed: int) -> list[int]:
-        """Training rows whose classes have these initials, as in "PPPN".
+        """Training rows whose classes have these `letters`, as in "PPPN".
 
         One seed gives the same rows to each pattern, so NPPP and PPPN differ only in order.
         """
-        initials = {label[0].upper(): label for label in self.classes}
-        if len(initials) < max(len(self.classes), 2):
-            raise CalibkitError(f"Patterns need classes whose initials differ, unlike {self.name}.")
-        shuffled = self.train["label"].loc[self.draw(len(self.train), seed)]
-        pools = {key: list(shuffled.index[shuffled == label]) for key, label in initials.items()}
+        if not self.classes:
+            raise CalibkitError(f"Patterns need classes, but {self.name} has open answers.")
+        labels = self.train["label"].loc[self.draw(len(self.train), seed)]
+        pools = {key: list(labels.index[labels == label]) for key, label in self.letters.items()}
         if not pattern or any(pattern.count(key) > len(pools.get(key, [])) for key in pattern):
-            have = some([f"{key} ({len(pool):,} rows)" for key, pool in pools.items()])
+            have = some([f"{k} for {self.letters[k]} ({len(pools[k]):,} rows)" for k in pools])
             raise CalibkitError(f"{self.name} cannot fill the pattern {pattern!r}. Use {have}.")
         return [int(pools[key].pop(0)) for key in pattern]
 
@@ -104,13 +114,3 @@ def inputs(rows: pd.DataFrame, prompt: Prompt) -> list[Text]:
 def take_turns(rows: pd.DataFrame) -> pd.DataFrame:
     """Each relation's first row, then each one's second, and so on."""
     return rows.iloc[np.lexsort((rows["relation"].to_numpy(), rows.groupby("relation").cumcount()))]
-
-
-def draw_orders(shots: int, count: int, seed: int) -> list[tuple[int, ...]]:
-    """`count` distinct orders, or all if there are no more. The first leaves the order as it is."""
-    if count >= math.factorial(shots):
-        return list(itertools.permutations(range(shots)))
-    random, orders = np.random.RandomState(seed), {tuple(range(shots)): None}
-    while len(orders) < count:
-        orders[tuple(int(place) for place in random.permutation(shots))] = None
-    return list(orders)

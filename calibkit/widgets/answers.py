@@ -4,7 +4,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from calibkit import plots
-from calibkit.calibration.methods import first_token_scores
+from calibkit.calibration.contextual import first_token_scores
 from calibkit.models.protocol import GeneratingModel, Model, generates
 from calibkit.scoring import Scorer, likeliest_tokens
 from calibkit.tasks import load_task

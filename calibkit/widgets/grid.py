@@ -4,7 +4,7 @@ import ipywidgets
 import pandas as pd
 
 from calibkit import findings, plots
-from calibkit.results import summarize
+from calibkit.experiments import summarize
 from calibkit.widgets.panel import WIDE, Panel, View, menu
 
 

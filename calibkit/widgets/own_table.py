@@ -24,6 +24,13 @@ UPLOAD_BYTES = 9_000_000
 _FOUND = "(find it)"
 
 
+def uploads(value: Any) -> list[dict[str, Any]]:
+    """An upload button's files. Colab has ipywidgets 7, which gives a dictionary by name."""
+    if isinstance(value, dict):
+        return [{"name": name, "content": sent["content"]} for name, sent in value.items()]
+    return list(value)
+
+
 class _Log(io.StringIO):
     """Shows notes and a progress bar in a widget, as a terminal would."""
 
@@ -95,7 +102,7 @@ class TablePanel(Panel):
         return button
 
     def _receive(self) -> View:
-        (sent,) = self.upload.value
+        (sent,) = uploads(self.upload.value)
         if len(sent["content"]) > UPLOAD_BYTES:
             raise CalibkitError("That file is over the upload limit. Type its path instead.")
         self._uploaded = Path(self._folder.name, "uploads", Path(sent["name"]).name)

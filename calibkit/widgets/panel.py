@@ -9,8 +9,8 @@ from typing import Any
 import ipywidgets
 from IPython.display import display
 
+from calibkit.chart import Chart
 from calibkit.errors import CalibkitError, CalibkitWarning
-from calibkit.plots import Chart
 from calibkit.prompts import Prompt
 
 MOST_CHARACTERS = 500
@@ -30,7 +30,7 @@ class View:
     def html(self) -> str:
         parts = [f'<div class="summary" style="{_TEXT}">{escape(self.text)}</div>']
         if self.chart:
-            parts.append(f'<img src="{self.chart.data_uri()}" style="max-width:100%" alt="Chart">')
+            parts.append(self.chart.html())
         return "".join(parts) + (boxed(self.prompt, "prompt") if self.prompt else "")
 
     def _ipython_display_(self) -> None:

@@ -9,13 +9,12 @@ import pandas as pd
 from scipy.special import softmax
 
 from calibkit import plots
+from calibkit.biases import label_scores
 from calibkit.calibration import Scores, choose, content_free_proba
-from calibkit.diagnosis import class_shares, label_scores
-from calibkit.gathering import gather
-from calibkit.metrics import Array
+from calibkit.metrics import Array, class_shares
 from calibkit.models import Model
 from calibkit.prompts import Prompt
-from calibkit.scoring import Scorer
+from calibkit.scoring import Scorer, gather
 from calibkit.scoring import render as seen_by
 from calibkit.tasks import load_task
 from calibkit.widgets.panel import WIDE, Panel, View, menu, text_box, typed, with_words

@@ -1,0 +1,150 @@
+"""The paper's method: divide each label's probability by what a content-free input gets."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import logsumexp, softmax
+
+from calibkit.calibration.method import (
+    ClassPrior,
+    Evidence,
+    Scores,
+    Transform,
+    method,
+    prior_shares,
+)
+from calibkit.errors import CalibkitError, some
+
+
+@method("p as it is")
+def none(evidence: Evidence) -> Transform:
+    """The model's own label probabilities, normalised."""
+    return lambda scores: softmax(scores, axis=-1)
+
+
+@method(
+    "Divide by the mean p of the content-free inputs.",
+    source="Zhao et al. 2021",
+    needs=("content_free",),
+    takes_prior=True,
+)
+def contextual(evidence: Evidence) -> Transform:
+    """q = p / p_cf, normalised (equation 1, with W = diag(p_cf)⁻¹ and b = 0)."""
+    return dividing(logsumexp(evidence.content_free, axis=0), evidence.class_prior)
+
+
+def dividing(log_bias: Scores, class_prior: Scores | None = None) -> Transform:
+    """The transform under which an input that scores like the bias comes out as the class mix."""
+    known = 0.0 if class_prior is None else np.log(class_prior)
+    return lambda scores: softmax(scores - log_bias + known, axis=-1)  # in logs, nothing underflows
+
+
+def content_free_proba(content_free: Scores) -> Scores:
+    """p_cf: the content-free inputs' label probabilities, averaged and then normalised."""
+    return np.asarray(softmax(logsumexp(content_free, axis=0)))
+
+
+def first_token_scores(log_probs: Scores, log_bias: Scores, top_k: int) -> dict[int, float]:
+    """For open answers: p - p_cf, both normalised over the likeliest tokens (W = I, b = -p_cf)."""
+    top = np.argsort(-log_probs) if top_k >= len(log_probs) else np.argpartition(-log_probs, top_k)
+    top = top[:top_k]
+    excess = softmax(log_probs[top].astype(float)) - softmax(log_bias[top])
+    return dict(zip(top.tolist(), excess.tolist(), strict=True))
+
+
+def first_token(log_probs: Scores, log_bias: Scores | None, top_k: int) -> int:
+    """An open answer's first token: calibrated, or with no bias the likeliest."""
+    if log_bias is None:
+        return int(log_probs.argmax())
+    scores = first_token_scores(log_probs, log_bias, top_k)
+    return max(scores, key=scores.__getitem__)
+
+
+def calibrate(
+    proba: ArrayLike,
+    content_free: ArrayLike,
+    *,
+    class_prior: ArrayLike | ClassPrior | None = None,
+    log: bool = False,
+) -> Scores:
+    """Remove a prompt's bias from label probabilities (Zhao et al. 2021, equation 1).
+
+    Parameters
+    ----------
+    proba : array of shape (n_inputs, n_classes) or (n_classes,)
+        The model's probability of each label. A row need not sum to 1.
+    content_free : array of shape (n_classes,) or (n_content_free, n_classes)
+        The same for inputs such as "N/A". Several rows are averaged. If both arguments have named
+        columns, they are matched by name.
+    class_prior : array of shape (n_classes,) or dict, optional
+        Each class's share of the data. A content-free input then comes out as this mix.
+    log : bool
+        Whether `proba` and `content_free` are log-probabilities.
+
+    Returns
+    -------
+    ndarray in the shape of `proba`
+        Probabilities. A label of probability 0 stays at 0. One that only the content-free inputs
+        rule out takes all the probability, which is the limit of the division.
+
+    Examples
+    --------
+    >>> calibkit.calibrate([0.55, 0.45], content_free=[0.65, 0.35]).round(2)
+    array([0.4, 0.6])
+    """
+    scores, empty = _as_logs("proba", proba, log), _as_logs("content_free", content_free, log)
+    count = scores.shape[-1]
+    if empty.shape[-1] != count:
+        raise CalibkitError(
+            f"content_free has {empty.shape[-1]} classes, but proba has {count}. "
+            "Give both the same classes."
+        )
+    if not empty.size:
+        raise CalibkitError("content_free has no rows. Give one or more.")
+    names, others = _names(proba), _names(content_free)
+    if names and others and names != others:
+        if set(names) != set(others) or len(set(names)) < count:
+            raise CalibkitError(
+                f"proba has the columns {some(names)}, but content_free has {some(others)}. "
+                "Give both the same names."
+            )
+        empty = empty[..., [others.index(name) for name in names]]
+    if isinstance(class_prior, list | tuple | np.ndarray):
+        if len(class_prior) != count:
+            raise CalibkitError(f"class_prior needs a share for each of the {count} classes.")
+        class_prior = dict(zip(names or others or range(count), class_prior, strict=True))
+    shares = prior_shares(class_prior, names or others or range(count))  # type: ignore[arg-type]
+
+    bias = logsumexp(np.atleast_2d(empty), axis=0)
+    unbounded = np.isneginf(bias) & ~np.isneginf(scores)
+    scores = np.where(unbounded.any(axis=-1, keepdims=True) & ~unbounded, -np.inf, scores)
+    return dividing(np.where(np.isneginf(bias), 0, bias), shares)(scores)
+
+
+def _names(values: Any) -> list[Any]:
+    """The names of the classes, if a DataFrame or a Series gives any."""
+    index = getattr(values, "columns", values.index if isinstance(values, pd.Series) else None)
+    return [] if index is None or isinstance(index, pd.RangeIndex) else list(index)
+
+
+def _as_logs(name: str, values: ArrayLike, log: bool) -> Scores:
+    try:
+        array = np.asarray(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise CalibkitError(f"{name} must hold only numbers, in rows of one length.") from error
+    if array.ndim not in (1, 2) or array.shape[-1] < 2:
+        raise CalibkitError(
+            f"{name} has the shape {array.shape}. Give it a column for each of two or more "
+            "classes, and a row for each input."
+        )
+    if np.isnan(array).any() or np.isposinf(array).any():
+        raise CalibkitError(f"{name} holds NaN or infinity. Drop those rows, or score them again.")
+    if not log and (array < 0).any():
+        raise CalibkitError(f"{name} has a negative probability. For logarithms, pass log=True.")
+    with np.errstate(divide="ignore"):
+        logs = array if log else np.log(array)
+    if np.isneginf(logs).all(axis=-1).any():
+        raise CalibkitError(f"{name} has a row in which every label has probability 0. Drop it.")
+    return logs

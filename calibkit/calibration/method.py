@@ -1,0 +1,250 @@
+"""What a method is: the evidence that it may read, and the one record that describes it."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibkit.errors import CalibkitError, some, unknown, warn
+
+Scores = NDArray[np.float64]
+Transform = Callable[..., Scores]
+"""Label scores to probabilities. With a parameter named `hidden`, it also gets hidden states."""
+
+ClassPrior = Mapping[Any, float] | str
+"""Each class's share of the data, by name: a dictionary, or "ham=0.87,spam=0.13"."""
+
+
+class MissingEvidence(CalibkitError):
+    """A method read an array that cannot be had."""
+
+
+class Evidence:
+    """A bundle of arrays, each computed when it is first read. It never holds test labels.
+
+    Scores have a row for each text and a column for each class. Labels are column numbers.
+    """
+
+    content_free: Scores
+    """Scores of the content-free inputs."""
+
+    random_words: Scores
+    """Scores of 20 texts of average length, made of words drawn from the unlabelled texts."""
+
+    examples: Scores
+    """Scores of the prompt's examples, each with itself left out of the prompt."""
+
+    example_labels: NDArray[np.int64]
+    unlabeled: Scores
+    unlabeled_hidden: Scores
+    """The last hidden state of each unlabelled text, at the position where the answer is read."""
+
+    spare_hidden: Scores
+    """The same for the labelled texts that are not in the prompt."""
+
+    spare_labels: NDArray[np.int64]
+    class_prior: Scores | None
+    """Each class's share of the data if the user has stated it, and otherwise None."""
+
+    def __init__(self, *, _lack: str = "", **sources: Callable[[], Any]) -> None:
+        self._sources, self._lack = {"class_prior": lambda: None} | sources, _lack
+        self._values: dict[str, Any] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name not in Evidence.__annotations__:
+            raise unknown("evidence", name, Evidence.__annotations__)
+        if name not in self._values:
+            try:
+                if name not in self._sources:
+                    raise MissingEvidence(self._lack)
+                self._values[name] = self._sources[name]()
+            except MissingEvidence as error:
+                raise MissingEvidence(
+                    f"The calibration method reads `{name}`, which cannot be had here. {error}"
+                ) from None
+        value = self._values[name]
+        return None if value is None else np.array(value)  # a copy, which the method may change
+
+    def __contains__(self, name: str) -> bool:
+        """Whether an array has been computed."""
+        return name in self._values
+
+
+def check_unlabeled(count: int, classes: int) -> None:
+    """Refuse too few unlabelled texts to estimate anything from."""
+    least = max(10, 2 * classes)
+    if count < least:
+        raise MissingEvidence(
+            f"It needs at least {least} unlabelled texts, and better {10 * least}, but has "
+            f"{count}. Give more (to fit, as unlabeled=), or use contextual, which needs none."
+        )
+
+
+def prior_shares(given: ClassPrior | None, classes: Sequence[Any]) -> Scores | None:
+    """A class prior as an array in the order of `classes`."""
+    if given is None:
+        return None
+    names = [str(label) for label in classes]
+    example = f"as in {','.join(f'{name}=…' for name in names[:3])}"
+    try:
+        if isinstance(given, str):
+            items = [item.rsplit("=", 1) for item in given.split(",")]
+            pairs = [(name.strip(), float(share)) for name, share in items]
+        else:
+            pairs = [(str(name), share) for name, share in given.items()]
+    except (ValueError, AttributeError):
+        raise CalibkitError(f"Give the class prior as a share by name, {example}.") from None
+    for name, _ in pairs:
+        if name not in names:
+            raise unknown("class in the class prior,", name, names)
+    if sorted(name for name, _ in pairs) != sorted(names):
+        raise CalibkitError(f"The class prior must name each of {some(names)} once, {example}.")
+    shares = [dict(pairs)[name] for name in names]
+    if not all(isinstance(s, Real) and s > 0 for s in shares) or abs(sum(shares) - 1) > 0.02:
+        raise CalibkitError(
+            f"The class prior's shares ({some(shares)}) must be above 0 and add up to 1."
+        )
+    return np.asarray(np.array(shares, dtype=float) / sum(shares))
+
+
+Function = Callable[[Evidence], Transform]
+Calibration = str | Function
+"""How a user names a method: by a built-in name, as "module:function", or as the function."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """A calibration method. The docs, the plots and the checks all read this record."""
+
+    name: str
+    function: Function
+    rule: str = ""
+    source: str = ""
+    needs: tuple[str, ...] = ()
+    """The arrays of the `Evidence` that it reads."""
+
+    takes_prior: bool = False
+    assumes_even_mix: bool = False
+    own: bool = False
+    """A user's function, of which nothing is known until it runs."""
+
+    @property
+    def needs_hidden(self) -> bool:
+        """Whether it is known to need a local model."""
+        return any(name.endswith("_hidden") for name in self.needs)
+
+    def check_prior(self, class_prior: object) -> None:
+        """Refuse a class prior that it cannot use."""
+        if class_prior is not None and not (self.takes_prior or self.own):
+            raise self._no_prior()
+
+    def announce(self, class_prior: object) -> None:
+        """Before any work: check the class prior or, if there is none, say what it assumes."""
+        self.check_prior(class_prior)
+        if class_prior is None and self.assumes_even_mix:
+            warn(
+                f"The method {self.name} assumes that the classes are about equally common. If "
+                "they are not, use domain or neighbors, or prior with a class prior."
+            )
+
+    def fit(self, evidence: Evidence, hidden_states: bool = False) -> "Fitted":
+        """`hidden_states` says whether the caller can give them to the transform."""
+        fitted = Fitted(self.name, self.function(evidence))
+        if not callable(fitted.transform):
+            raise CalibkitError(f"The method {self.name!r} must return a function of the scores.")
+        if self.own and "class_prior" not in evidence and evidence.class_prior is not None:
+            raise self._no_prior()
+        if fitted.wants_hidden and not hidden_states:
+            raise self.no_hidden()
+        return fitted
+
+    def no_hidden(self) -> MissingEvidence:
+        """The error for a model or a file that has no hidden states."""
+        return MissingEvidence(
+            f"The method {self.name} needs hidden states, which only a local model reveals and a "
+            "results file does not hold. Run it with a local model, or choose another method."
+        )
+
+    def _no_prior(self) -> CalibkitError:
+        able = [name for name, one in METHODS.items() if one.takes_prior]
+        return CalibkitError(
+            f"The method {self.name} cannot use a class prior. Leave the prior out, or choose "
+            f"from {some(able)}."
+        )
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A method's transform, with a check that what it returns are probabilities."""
+
+    name: str
+    transform: Transform
+
+    @property
+    def wants_hidden(self) -> bool:
+        """Whether the transform reads each input's hidden state."""
+        return "hidden" in inspect.signature(self.transform).parameters
+
+    def __call__(self, scores: Scores, hidden: Scores | None = None) -> Scores:
+        if not len(scores):
+            return scores
+        extra = {"hidden": np.array(hidden)} if self.wants_hidden else {}
+        proba = np.asarray(self.transform(scores.copy(), **extra), dtype=float)
+        if proba.shape != scores.shape or (proba < 0).any() or not np.allclose(proba.sum(1), 1):
+            raise CalibkitError(
+                f"The method {self.name!r} did not give probabilities. Its transform must return "
+                f"an array of shape {scores.shape} whose rows are not negative and sum to 1."
+            )
+        return proba
+
+
+METHODS: dict[str, Method] = {}
+
+
+def method(rule: str, **record: Any) -> Callable[[Function], Function]:
+    """A decorator that makes a function a built-in method, under the function's name."""
+
+    def register(function: Function) -> Function:
+        METHODS[function.__name__] = Method(function.__name__, function, rule, **record)
+        return function
+
+    return register
+
+
+def choose(given: Calibration) -> Method:
+    """The record of the method that a user has named."""
+    if callable(given):
+        built_in = [one for one in METHODS.values() if one.function is given]
+        name = getattr(given, "__name__", type(given).__name__)
+        return built_in[0] if built_in else Method(name, given, own=True)
+    if isinstance(given, str) and ":" in given:
+        return Method(given, _imported(given), own=True)
+    if not isinstance(given, str) or given not in METHODS:
+        raise unknown("calibration method", given, METHODS, ", or give module:function")
+    return METHODS[given]
+
+
+def _imported(name: str) -> Function:
+    module, _, function = name.rpartition(":")
+    sys.path.insert(0, folder := os.getcwd())  # a command, unlike a script, does not look here
+    try:
+        found: Function = getattr(import_module(module.removesuffix(".py")), function)
+    except Exception as error:  # the user's module may raise anything
+        raise CalibkitError(
+            f"Cannot load the method {name}: {type(error).__name__}: {error}. Give "
+            "module:function, for a module that is installed or in the current folder."
+        ) from error
+    finally:
+        sys.path.remove(folder)
+    if not callable(found):
+        raise CalibkitError(f"{name} is not a function. Name one that takes the evidence.")
+    return found

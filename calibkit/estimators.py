@@ -1,0 +1,419 @@
+"""Fit and predict. `CalibratedPrompt` is the one path, and the estimators put it behind `fit`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from joblib import wrap_non_picklable_objects
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+
+from calibkit.calibration import (
+    Calibration,
+    ClassPrior,
+    Method,
+    Scores,
+    choose,
+    content_free_proba,
+    prior_shares,
+)
+from calibkit.defaults import DEFAULT_MODEL
+from calibkit.errors import CalibkitError, some, unknown, warn, whole_number
+from calibkit.files import PathLike
+from calibkit.models import Model, as_model, require_generation, reveals_hidden
+from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt, Text
+from calibkit.sampling import draw_balanced
+from calibkit.scoring import Example, Scorer, gather
+
+ROWS_AT_A_TIME = 512
+"""Only so many inputs' prompts and hidden states are in memory together."""
+
+
+class Predictions(NamedTuple):
+    """For each input, the label scores and the calibrated probabilities."""
+
+    scores: Scores
+    proba: Scores
+    shortened: list[int]
+    """The positions of the inputs that were cut to fit the window."""
+
+    warning: str | None
+    """Set if the label words hold almost none of the model's probability."""
+
+
+def check_model(model: Model, method: Method) -> None:
+    """Refuse, before any work, a method that needs hidden states of a model that hides them."""
+    if method.needs_hidden and not reveals_hidden(model):
+        raise method.no_hidden()
+
+
+class CalibratedPrompt:
+    """A prompt on a model, with a calibration method fitted to it.
+
+    The estimators, sweeps, `classify`, `diagnose` and the widgets all predict through this.
+    `typical` are inputs for which the prompt must leave room. `gather` explains the rest.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        prompt: Prompt,
+        method: Method,
+        content_free: Sequence[str] = CONTENT_FREE,
+        *,
+        typical: Sequence[Text] = (),
+        **more: Any,
+    ) -> None:
+        check_model(model, method)
+        self.scorer = Scorer(model, prompt)
+        self.scorer.check_room(typical)
+        hidden = reveals_hidden(model) and (method.needs_hidden or method.own)
+        self.evidence = gather(self.scorer, content_free, hidden=hidden, **more)
+        self.fitted = method.fit(self.evidence, hidden)
+
+    def predict(self, inputs: Sequence[Text]) -> Predictions:
+        """Render each input's prompt, score the labels, and calibrate."""
+        parts, shortened, warning = [], [], None
+        for start in range(0, len(inputs) or 1, ROWS_AT_A_TIME):
+            contexts, cut = self.scorer.contexts(inputs[start : start + ROWS_AT_A_TIME], start)
+            reading = self.scorer.read(contexts, self.fitted.wants_hidden)
+            parts.append((reading.scores, self.fitted(*reading)))
+            shortened += cut
+            warning = warning or self.scorer.mass_warning(contexts, reading.scores)
+        scores, proba = map(np.concatenate, zip(*parts, strict=True))
+        return Predictions(scores, proba, shortened, warning)
+
+
+class NotFitted(CalibkitError, NotFittedError):
+    """`predict` was called before `fit`."""
+
+
+class _FewShot(BaseEstimator):
+    """What the two estimators share: taking users' rows, and choosing the examples."""
+
+    model: Model | PathLike
+    shots: int | None
+    random_state: int | None
+    prompt_: Prompt
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.one_d_array = True
+        return tags
+
+    def __getstate__(self) -> Any:
+        # A method is often a lambda or returns one, which only cloudpickle can store.
+        state = dict(super().__getstate__())
+        for name in state.keys() & {"calibration", "_calibrated"}:
+            state[name] = wrap_non_picklable_objects(state[name], keep_wrapper=False)
+        return state
+
+    def _split(
+        self, prompt: Prompt, X: Any, y: list[Any], strata: list[Any]
+    ) -> tuple[Prompt, list[Example]]:
+        """The prompt with all the rows or a draw of `shots`, and the rest. All are checked."""
+        texts = _as_inputs(X)
+        if len(texts) != len(y):
+            raise CalibkitError(f"There are {len(texts)} texts but {len(y)} labels. Pair them.")
+        examples = list(zip(texts, y, strict=True))
+        for row, example in enumerate(examples):
+            prompt.example(*example, f"Row {row} (counted from 0)")
+        rows: Sequence[int] = range(len(y))
+        if self.shots is not None:
+            if whole_number("shots", self.shots, 0) > len(y):
+                raise CalibkitError(
+                    f"shots is {self.shots}, but fit was given {len(y)} rows. "
+                    "Give a number no larger than that, or None to use them all."
+                )
+            rows = draw_balanced(strata, self.shots, self.random_state)
+        rest = [examples[row] for row in sorted(set(range(len(y))) - set(rows))]
+        return replace(prompt, examples=[examples[row] for row in rows]), rest
+
+    def _inputs(self, X: Any) -> list[Text]:
+        if not hasattr(self, "prompt_"):
+            raise NotFitted("Call fit first. fit([], []) gives a prompt with no examples.")
+        return _as_inputs(X)
+
+
+class FewShotClassifier(ClassifierMixin, _FewShot):
+    r"""Classify texts by prompting a language model. No weight is ever changed.
+
+    It works with scikit-learn's pipelines, searches and ensembles, and with ``joblib.dump``, which
+    stores the model's name and not its weights.
+
+    Parameters
+    ----------
+    model : model, str or path
+        The result of `load_model`, or a name or folder to give it.
+    chat : bool
+        Put the examples into the model's chat template, as turns.
+    template, instruction : str
+        As in `Prompt`. A DataFrame supplies fields other than ``{text}``.
+    labels : list or dict, optional
+        The classes, or each class's word or synonyms. By default, the values of `y`. Give them
+        when a tool such as ``cross_val_predict`` recodes `y` as 0, 1, 2.
+    calibration : str or function
+        "contextual", "none", a later method's name, or a function of the evidence.
+    class_prior : dict, optional
+        Each class's share of the data, by name, if you know it.
+    content_free : list of str
+        The inputs on which the prompt's bias is measured.
+    shots : int, optional
+        Draw this many balanced examples in `fit`, instead of showing all the rows.
+    random_state : int
+        Decides that draw.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The classes, sorted. All columns follow this order.
+    content_free_proba_ : ndarray
+        The prompt's estimated bias, p_cf.
+    prompt_ : Prompt
+        The prompt, with its examples.
+
+    Examples
+    --------
+    >>> clf = calibkit.FewShotClassifier(template="Review: {text}\nSentiment: {label}")
+    >>> clf = clf.fit(["Subpar acting.", "A lovely surprise."], ["Negative", "Positive"])
+    >>> clf.predict(["The best film of the year.", "A dreadful bore."]).tolist()
+    ['Positive', 'Negative']
+    """
+
+    def __init__(
+        self,
+        model: Model | PathLike = DEFAULT_MODEL,
+        *,
+        chat: bool = False,
+        template: str = TEMPLATE,
+        labels: Labels | None = None,
+        instruction: str = "",
+        calibration: Calibration = "contextual",
+        class_prior: ClassPrior | None = None,
+        content_free: Sequence[str] = CONTENT_FREE,
+        shots: int | None = None,
+        random_state: int | None = 0,
+    ) -> None:
+        self.model = model
+        self.chat = chat
+        self.template = template
+        self.labels = labels
+        self.instruction = instruction
+        self.calibration = calibration
+        self.class_prior = class_prior
+        self.content_free = content_free
+        self.shots = shots
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, *, unlabeled: Any = ()) -> Self:
+        """Make the rows the prompt's examples, in this order, and measure its bias.
+
+        Parameters
+        ----------
+        X : list, array, Series or DataFrame
+            The texts. With no rows, the prompt is zero-shot.
+        y : list, array or Series
+            One label for each text.
+        unlabeled : like `X`, optional
+            Texts like those to be classified, which some methods read. By default, the rows of `X`
+            beyond `shots`.
+        """
+        method, y = choose(self.calibration), _as_labels(y)
+        method.announce(self.class_prior)
+        prompt = Prompt(self.template, self._words(y), self.instruction)
+        y, classes = _decoded(y, list(prompt.words))
+        prompt, spare = self._split(prompt, X, y, strata=y)
+        shares = prior_shares(self.class_prior, list(prompt.words))
+        pool = [] if unlabeled is None else _as_inputs(unlabeled)
+        for row, text in enumerate(pool):
+            prompt.values(text, f"Unlabelled row {row} (counted from 0)")
+        calibrated = CalibratedPrompt(
+            as_model(self.model, chat=self.chat),
+            prompt,
+            method,
+            self.content_free,
+            typical=[text for text, _ in prompt.examples],
+            unlabeled=pool or [text for text, _ in spare],
+            spare=spare,
+            class_prior=shares,
+        )
+        self.content_free_proba_ = content_free_proba(calibrated.evidence.content_free)
+        self._calibrated, self.prompt_, self.classes_ = calibrated, prompt, np.array(classes)
+        return self
+
+    def predict_proba(self, X: Any) -> Scores:
+        """Each text's calibrated probabilities, with a column for each of `classes_`."""
+        texts = self._inputs(X)
+        found = self._calibrated.predict(texts)
+        _warn_of_shortened(found.shortened, self._calibrated.scorer.model)
+        warn(found.warning)
+        return found.proba
+
+    def predict_log_proba(self, X: Any) -> Scores:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Each text's likeliest class."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+    def _words(self, y: list[Any]) -> dict[Any, Sequence[str]]:
+        """Each class's label words, with the classes sorted."""
+        labels = list(dict.fromkeys(y)) if self.labels is None else self.labels
+        if self.labels is None and len(labels) < 2:
+            raise CalibkitError(
+                f"The examples show {len(labels)} of the two or more classes needed. "
+                "Name them all with `labels`."
+            )
+        if self.labels is None and all(type(label) is int for label in y) and min(y) == 0:
+            warn(
+                "The model is prompted with the numbers 0, 1 and so on as its label words. Some of "
+                "scikit-learn's tools recode y like that. Give your own words as `labels`."
+            )
+        given = labels if isinstance(labels, Mapping | str) else _as_labels(labels)
+        words = Prompt(self.template, given).words
+        try:
+            ordered = sorted(words)
+        except TypeError:
+            kinds = some([repr(label) for label in words])
+            raise CalibkitError(f"The labels {kinds} mix types. Use only one type.") from None
+        if ordered != list(words) and _decoded(y, ordered)[1] != ordered:
+            warn(f"y holds numbers, which are read as `labels` in sorted order: {some(ordered)}.")
+        return {label: words[label] for label in ordered}
+
+
+class FewShotGenerator(_FewShot):
+    """Answer with a few words. The first token is calibrated, and the rest are the likeliest.
+
+    Parameters
+    ----------
+    model, chat, template, instruction, content_free, shots, random_state
+        As in `FewShotClassifier`.
+    calibration : {"contextual", "none"}
+        Whether the first token is calibrated.
+    max_tokens : int
+        An answer ends at a line break, or is cut after this many tokens.
+    top_k : int
+        How many of the likeliest first tokens calibration chooses among.
+
+    Examples
+    --------
+    >>> generator = calibkit.FewShotGenerator(template="The capital of {text} is {label}")
+    >>> generator.fit(["Peru", "Kenya"], ["Lima", "Nairobi"]).predict(["Norway"]).tolist()
+    ['Oslo']
+    """
+
+    def __init__(
+        self,
+        model: Model | PathLike = DEFAULT_MODEL,
+        *,
+        chat: bool = False,
+        template: str = "Text: {text}\nAnswer: {label}",
+        instruction: str = "",
+        calibration: str = "contextual",
+        content_free: Sequence[str] = CONTENT_FREE,
+        max_tokens: int = 5,
+        top_k: int = 100,
+        shots: int | None = None,
+        random_state: int | None = 0,
+    ) -> None:
+        self.model = model
+        self.chat = chat
+        self.template = template
+        self.instruction = instruction
+        self.calibration = calibration
+        self.content_free = content_free
+        self.max_tokens = max_tokens
+        self.top_k = top_k
+        self.shots = shots
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Make the rows the prompt's examples, in this order, and measure its bias."""
+        if self.calibration not in ("none", "contextual"):
+            raise unknown("method for open answers,", self.calibration, ("none", "contextual"))
+        whole_number("max_tokens", self.max_tokens, 1)
+        whole_number("top_k", self.top_k, 1)
+        prompt, y = Prompt(self.template, None, self.instruction), _as_answers(y)
+        prompt, _ = self._split(prompt, X, y, strata=[0] * len(y))
+        model = require_generation(as_model(self.model, chat=self.chat), "FewShotGenerator")
+        scorer = Scorer(model, prompt, self.max_tokens)
+        scorer.check_room([text for text, _ in prompt.examples])
+        calibrated = self.calibration == "contextual"
+        self._bias = scorer.first_token_bias(self.content_free) if calibrated else None
+        self._scorer, self.prompt_ = scorer, prompt
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Each input's answer, stripped. It is empty if the model starts with a line break."""
+        texts = self._inputs(X)
+        contexts, shortened = self._scorer.contexts(texts)
+        _warn_of_shortened(shortened, self._scorer.model)
+        answers = self._scorer.answers(contexts, [self._bias], self.top_k)
+        return np.array([answer for (answer,) in answers], dtype=object)
+
+    def score(self, X: Any, y: Any) -> float:
+        """The share of exact matches. An empty answer is always wrong."""
+        predicted, gold = self.predict(X), _as_answers(y)
+        if len(predicted) != len(gold) or not gold:
+            raise CalibkitError(f"There are {len(predicted)} texts and {len(gold)} answers.")
+        return float(np.mean((predicted == np.array(gold, dtype=object)) & (predicted != "")))
+
+
+def _warn_of_shortened(rows: list[int], model: Model) -> None:
+    if rows:
+        where = f"rows {some(rows, 50)} (counted from 0)"
+        warn(f"Shortened to fit the model's {model.window:,} tokens: {where}.")
+
+
+def _decoded(y: list[Any], classes: list[Any]) -> tuple[list[Any], list[Any]]:
+    """`y` as the sorted `classes`, and what to predict for each: scikit-learn may number them."""
+    codes = list(range(len(classes)))
+    numbered = all(type(label) is int for label in y) and codes[-1] in y and set(y) <= set(codes)
+    if numbered and not set(y) <= set(classes):
+        return [classes[code] for code in y], codes
+    return y, classes
+
+
+def _as_inputs(X: Any) -> list[Text]:
+    if isinstance(X, pd.DataFrame) and X.shape[1] != 1:
+        if X.columns.has_duplicates:
+            raise CalibkitError("Two columns have the same name. Rename or drop one.")
+        return X.rename(columns=str).to_dict("records")  # type: ignore[return-value]
+    return _column(X, "texts")
+
+
+def _as_labels(y: Any) -> list[Any]:
+    """Plain Python values. pandas turns whole numbers into floats, so turn those back."""
+    labels = [x.item() if isinstance(x, np.generic) else x for x in _column(y, "labels")]
+    for row, label in enumerate(labels):
+        if not pd.api.types.is_scalar(label) or pd.isna(label):
+            raise CalibkitError(
+                f"Row {row} (counted from 0) has the label {label!r}. "
+                "Give each example one label, or drop it."
+            )
+    return [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels]
+
+
+def _as_answers(y: Any) -> list[str]:
+    return [str(answer).strip() for answer in _as_labels(y)]
+
+
+def _column(values: Any, what: str) -> list[Any]:
+    if isinstance(values, str | bytes | Mapping | set) or not isinstance(values, Iterable):
+        raise CalibkitError(
+            f"Give the {what} as a list, an array or a Series, not a {type(values).__name__}."
+        )
+    if len(shape := getattr(values, "shape", ())) < 2:
+        return list(values)
+    if shape[1:] != (1,):
+        raise CalibkitError(
+            f"The {what} have {shape[1]} columns, but each example has one {what[:-1]}. "
+            "Give a single column."
+        )
+    return list(np.asarray(values, dtype=object)[:, 0])

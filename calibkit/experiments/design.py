@@ -1,0 +1,187 @@
+"""Which runs a sweep has: their examples, their test rows, and the keys that they are stored by."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, product
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from calibkit.errors import CalibkitError, unknown, whole_number
+from calibkit.experiments.runs import Run
+from calibkit.experiments.store import FORMAT_VERSION, Record
+from calibkit.files import fingerprint
+from calibkit.models import Model, chat_of, require_generation
+from calibkit.sampling import SPARE_PER_CLASS, count_orders, draw_orders
+from calibkit.tasks import Task
+from calibkit.tasks.task import inputs
+
+MOST_RUNS = 100_000
+"""For each task. Every run's scores are held in memory."""
+
+
+class Cell(NamedTuple):
+    """A run's place in its sweep."""
+
+    design: str
+    format: str
+    shots: int
+    seed: int
+    order: str | None = None
+    pattern: str | None = None
+
+
+@dataclass
+class Design:
+    """The arguments of `sweep` that decide its runs, checked and as lists."""
+
+    shots: Any = 4
+    seeds: Any = (0, 1, 2, 3, 4)
+    test_size: int = 300
+    formats: Any = "default"
+    orders: int = 1
+    patterns: Any = ()
+    content_free: Any = None
+
+    def __post_init__(self) -> None:
+        self.shots, self.seeds = _numbers("shots", self.shots), _numbers("seeds", self.seeds)
+        self.test_size = whole_number("test_size", self.test_size, 1)
+        self.orders = whole_number("orders", self.orders, 1)
+        self.formats, self.patterns = listed(self.formats), listed(self.patterns)
+        if self.content_free is not None:
+            self.content_free = tuple(listed(self.content_free))
+        if self.patterns and self.orders > 1:
+            raise CalibkitError("A pattern fixes the order. Give patterns or orders, not both.")
+
+    def cells(self, task: str, formats: Iterable[str]) -> list[Cell]:
+        """The runs of a task that has these formats, in order. No data or model is needed."""
+        known = list(formats)
+        others = [name for name in known if name != "default"] or ["default"]
+        chosen = listed(n for one in self.formats for n in (others if one == "all" else [str(one)]))
+        for name in sorted(set(chosen or [""]) - set(known)):
+            raise unknown(f"format of {task},", name, known)
+        each = len(self.patterns) or sum(count_orders(shots, self.orders) for shots in self.shots)
+        if (count := each * len(chosen) * len(self.seeds)) > MOST_RUNS:
+            raise CalibkitError(
+                f"That is {count:,} runs of {task}, over the limit of {MOST_RUNS:,}. "
+                "Ask for fewer orders, seeds or formats."
+            )
+        return [cell for seed, form in product(self.seeds, chosen) for cell in self._of(form, seed)]
+
+    def _of(self, form: str, seed: int) -> Iterator[Cell]:
+        for pattern in self.patterns:
+            yield Cell("patterns", form, len(pattern), seed, pattern=pattern)
+        for shots in [] if self.patterns else self.shots:
+            if shots == 0 and seed != self.seeds[0]:
+                continue  # with no examples, every seed gives the same prompt
+            if self.orders == 1:
+                yield Cell("sets", form, shots, seed)
+                continue
+            for order in draw_orders(shots, self.orders, seed):
+                yield Cell("orders", form, shots, seed, "-".join(map(str, order)))
+
+    def runs(self, task: Task, spare: bool, tell: bool, model: Model) -> list[Run]:
+        """A task's runs on a model. With `spare`, each gets further labelled rows too."""
+        if not task.classes:
+            require_generation(model, f"The task {task.name}")
+        if not task.classes and task.max_tokens == 1:
+            task = _with_one_token_answers(task, model, tell)
+        cells = self.cells(task.name, task.formats)
+        settings = {form: _Setting(self, task, form, model) for form in {c.format for c in cells}}
+        return [settings[cell.format].run(cell, spare) for cell in cells]
+
+
+class _Setting:
+    """All that decides a run's scores, apart from which examples it has."""
+
+    def __init__(self, design: Design, task: Task, form: str, model: Model) -> None:
+        prompts, test = task.formats[form], task.test_rows(design.test_size, form)
+        content_free = task.content_free if design.content_free is None else design.content_free
+        wording = [
+            [relation, prompt.template, prompt.instruction, list(prompt.words.items())]
+            for relation, prompt in prompts.items()
+        ]
+        data = [rows.to_dict("split") for rows in (task.train, test)]
+        source, answers = (model.name, dict(model.settings)), (task.max_tokens, task.top_k)
+        self.task, self.key = task, fingerprint([source, wording, answers, content_free, data])
+
+        # The test rows that share a prompt: all of them, or each relation's.
+        prompt = prompts.get(None)
+        parts: dict[Any, pd.DataFrame] = (
+            {None: test} if prompt else dict([*test.groupby("relation")])
+        )
+        self.texts = {name: inputs(rows, prompts[name]) for name, rows in parts.items()}
+        test = pd.concat(parts.values())
+        self.record: Record = {
+            "setting": self.key,
+            "model": model.name,
+            **{"revision": None, "dtype": None, **model.settings},
+            "task": task.name,
+            # The templates of relations belong to their dataset, so `format` alone names them.
+            "template": prompt and prompt.template,
+            "instruction": prompt and prompt.instruction,
+            "classes": task.classes,
+            "label_words": [list(words) for words in prompt.words.values()] if prompt else [],
+            "content_free_inputs": list(content_free),
+            "test_rows": test.index.tolist(),
+            "relations": None if prompt else test["relation"].tolist(),
+            "gold": self._coded(test["label"]),
+        }
+
+    def run(self, cell: Cell, spare: bool) -> Run:
+        task, examples = self.task, {part: self._draw(cell, part) for part in self.texts}
+        tags = {"task": task.name, "design": cell.design, "format": cell.format}
+        drawn = {name: getattr(cell, name) for name in ("shots", "seed", "order", "pattern")}
+        key = fingerprint([self.key, list(examples.items()), tags, drawn])
+        record = {"format_version": FORMAT_VERSION, "key": key, **cell._asdict(), **self.record}
+        record["examples"] = [
+            {"relation": part, "rows": rows, "labels": self._coded(task.train["label"].loc[rows])}
+            for part, rows in examples.items()
+        ]
+        parts = [
+            (task.prompt(rows, format=cell.format, relation=part), self.texts[part])
+            for part, rows in examples.items()
+        ]
+        more: Sequence[Any] = ()
+        if spare:
+            rows = task.draw_spare(SPARE_PER_CLASS, cell.seed, examples[None])
+            more = task.prompt(rows, format=cell.format).examples
+        return Run(record, parts, more, task.max_tokens, task.top_k)
+
+    def _draw(self, cell: Cell, relation: str | None) -> list[int]:
+        if cell.pattern is not None:
+            return self.task.draw_pattern(cell.pattern, cell.seed)
+        rows = self.task.draw(cell.shots, cell.seed, relation)
+        return [rows[int(place)] for place in cell.order.split("-")] if cell.order else rows
+
+    def _coded(self, labels: Iterable[str]) -> list[Any]:
+        classes = self.task.classes
+        return [classes.index(label) if classes else label for label in labels]
+
+
+def _with_one_token_answers(task: Task, model: Model, tell: bool) -> Task:
+    """The task with only the rows whose answer is one token for this model."""
+    answers, chat = sorted({*task.train["label"], *task.test["label"]}), chat_of(model)
+    cue, space = ("", chat.lead) if chat else ("is", " ")
+    base, *lengths = model.count_tokens([cue, *(cue + space + answer for answer in answers)])
+    short = {answer for answer, n in zip(answers, lengths, strict=True) if n == base + 1}
+    kept = task.keeping(short.__contains__)
+    counts = f"{len(kept.test):,} of {len(task.test):,}"
+    note = f"{task.name}: {counts} test answers are one token for {model.name}"
+    if kept.test.empty:
+        raise CalibkitError(f"{note}. Raise max_tokens in its file.")
+    if tell:
+        print(f"{note}; only those are used.", file=sys.stderr)
+    return kept
+
+
+def listed(value: Any) -> list[Any]:
+    """One value or several, as a list without repeats."""
+    single = isinstance(value, str | os.PathLike) or not isinstance(value, Iterable)
+    return [value] if single else list(dict.fromkeys(islice(value, MOST_RUNS + 1)))
+
+
+def _numbers(name: str, value: object) -> list[int]:
+    return [whole_number(name, number, 0) for number in listed(value) or [None]]

@@ -1,0 +1,220 @@
+"""Stored runs as DataFrames. Each method's answers are computed again from the stored scores."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from calibkit.calibration import (
+    METHODS,
+    Calibration,
+    ClassPrior,
+    Evidence,
+    Method,
+    MissingEvidence,
+    Scores,
+    choose,
+    prior_shares,
+)
+from calibkit.calibration.method import check_unlabeled
+from calibkit.errors import CalibkitError, some, unknown
+from calibkit.experiments.store import Record, read_records
+from calibkit.files import PathLike, data_path
+
+Methods = Calibration | Sequence[Calibration]
+BOTH = ("none", "contextual")
+
+STORED = {
+    "content_free": "content_free_log_probs",
+    "random_words": "random_words_log_probs",
+    "examples": "example_log_probs",
+}
+"""The evidence that a record keeps once a method has read it, and under which key."""
+
+_COPIED = ["task", "model", "shots", "seed", "design", "format", "order", "pattern"]
+_SETTINGS = ["revision", "dtype", "setting", "key"]
+_MEASURED = ["calibration", "class_prior", "n", "correct", "accuracy", "fitted", "shortened"]
+SCALARS = [*_COPIED, *_MEASURED, "chat", "server", *_SETTINGS]
+COLUMNS = [*SCALARS, "gold", "predicted", "proba", "record"]
+
+
+class Comparison:
+    """What a sweep compares: methods, the class prior that all but `none` use, and estimators.
+
+    `estimators` gives each name its estimator, and the fingerprint of the results that are its own.
+    """
+
+    def __init__(
+        self,
+        calibration: Methods = BOTH,
+        class_prior: ClassPrior | None = None,
+        estimators: Mapping[str, tuple[Any, str]] | None = None,
+    ) -> None:
+        self.methods = [choose(one) for one in _several(calibration)]
+        self.class_prior, self.estimators = class_prior, dict(estimators or {})
+        names = [method.name for method in self.methods] + list(self.estimators)
+        if not names or len(set(names)) < len(names):
+            raise CalibkitError("Give one or more calibration methods, each with its own name.")
+        # `none` is the baseline beside which a class prior's effect is measured.
+        for method in [one for one in self.methods if one.name != "none"] or self.methods:
+            method.check_prior(class_prior)
+        self.may_read_hidden = any(method.needs_hidden or method.own for method in self.methods)
+
+    def check(self, task: str, classes: Sequence[str]) -> None:
+        """Refuse what does not apply to a task."""
+        others = [method.name for method in self.methods if method.own or method.name not in BOTH]
+        if not classes and (others or self.class_prior is not None):
+            raise CalibkitError(
+                f"{task} has open answers, so {some(others) or 'a class prior'} does not apply. "
+                "Use none or contextual."
+            )
+        prior_shares(self.class_prior, classes)
+
+    def needs_model(self, record: Record) -> bool:
+        """Whether a record lacks something. A user's own method may have been edited since."""
+        try:
+            for method in self.methods if record["fitted"] and record["classes"] else []:
+                self._predict(record, method, trust_stored=not method.own)
+        except MissingEvidence:
+            return True
+        return False
+
+    def missing_estimators(self, record: Record) -> list[str]:
+        """The estimators whose answers a record lacks, or has from an earlier version."""
+        return [
+            name for name in self.estimators if record["fitted"] and not self._kept(record, name)
+        ]
+
+    def entry(self, method: Method, classes: Sequence[str]) -> str:
+        """The key of a method in a record's `predictions`."""
+        name = f"own {method.name}" if method.own else method.name
+        return f"{name} {self._prior_name(classes)}".strip()
+
+    def frame(self, records: Iterable[Record]) -> pd.DataFrame:
+        """A row for each run and each method or estimator."""
+        rows = []
+        for record in records:
+            self.check(record["task"], record["classes"])
+            for method in self.methods:
+                prior = "" if method.name == "none" else self._prior_name(record["classes"])
+                found = self._predict(record, method) if record["fitted"] else (None, None)
+                rows.append(_row(record, method.name, prior, *found))
+            for name in self.estimators:
+                rows.append(_row(record, name, "", self._kept(record, name).get("predictions")))
+        return pd.DataFrame(rows, columns=COLUMNS).astype({"accuracy": float, "correct": "Int64"})
+
+    def _kept(self, record: Record, name: str) -> Any:
+        entry = record.get("estimators", {}).get(name, {})
+        return entry if entry.get("fingerprint") == self.estimators[name][1] else {}
+
+    def _prior_name(self, classes: Sequence[str]) -> str:
+        shares = prior_shares(self.class_prior, classes)
+        pairs = [] if shares is None else zip(classes, shares, strict=True)
+        return ",".join(f"{label}={share:.6g}" for label, share in pairs)
+
+    def _predict(
+        self, record: Record, method: Method, trust_stored: bool = True
+    ) -> tuple[Any, Scores | None]:
+        """Predictions, and probabilities if the stored scores are enough to give them."""
+        kept, entry = record.get("predictions", {}), self.entry(method, record["classes"])
+        if entry not in kept and record.get("versions", {}).get("calibkit") == "0.1.0":
+            entry = entry.replace(method.name, method.name.rpartition(":")[2], 1)  # with no module
+        if entry in kept and not method.own:
+            return kept[entry], None
+        scores = np.array(record["log_probs"])
+
+        def unlabeled() -> Scores:
+            check_unlabeled(*scores.shape)
+            return scores
+
+        evidence = Evidence(
+            _lack="The stored run lacks it. Run the sweep again with this method and file.",
+            unlabeled=unlabeled,
+            example_labels=lambda: np.array(record["examples"][0]["labels"], dtype=int),
+            class_prior=partial(prior_shares, self.class_prior, record["classes"]),
+            **{name: partial(record.get, key) for name, key in STORED.items() if key in record},
+        )
+        try:
+            proba = method.fit(evidence)(scores)
+        except MissingEvidence:
+            if entry not in kept or not trust_stored:
+                raise
+            return kept[entry], None
+        return proba.argmax(axis=1), proba
+
+
+def _several(calibration: Any) -> list[Any]:
+    single = isinstance(calibration, str) or not isinstance(calibration, Iterable)
+    return [calibration] if single else list(calibration)
+
+
+def _row(record: Record, name: str, prior: str, predicted: Any, proba: Any = None) -> Record:
+    row = {column: record[column] for column in _COPIED + _SETTINGS}
+    row |= {"chat": "chat" in record, "server": record.get("server"), "record": record}
+    row |= {"calibration": name, "class_prior": prior, "fitted": predicted is not None}
+    row |= {"n": len(record["gold"]), "shortened": len(record.get("shortened", []))}
+    if predicted is not None:
+        row |= {"gold": np.array(record["gold"]), "predicted": np.array(predicted), "proba": proba}
+        right = row["gold"] == row["predicted"]
+        row |= {"correct": right.sum(), "accuracy": np.average(right, weights=row_weights(record))}
+    return row
+
+
+def row_weights(record: Record) -> Any:
+    """What each test row counts for: each relation counts alike, however many facts it has."""
+    relations = record.get("relations") or [""] * len(record["gold"])
+    _, group, sizes = np.unique(relations, return_inverse=True, return_counts=True)
+    return sizes.max() / sizes[group]
+
+
+def to_frame(
+    records: Iterable[Record], calibration: Methods = BOTH, class_prior: ClassPrior | None = None
+) -> pd.DataFrame:
+    """Records as a DataFrame, with a row for each run and method."""
+    return Comparison(calibration, class_prior).frame(records)
+
+
+def load_results(
+    path: PathLike, *, calibration: Methods = BOTH, class_prior: ClassPrior | None = None
+) -> pd.DataFrame:
+    """Read a stored sweep. No model is needed, so new methods can be tried on the stored scores.
+
+    Parameters
+    ----------
+    path : str or path
+        A file that `sweep` wrote.
+    calibration, class_prior
+        As in `sweep`. `calibration` may name the sweep's estimators too. If it is left out, each
+        of them is there as it was last run.
+
+    Returns
+    -------
+    DataFrame
+        As `sweep` returns it.
+
+    Examples
+    --------
+    >>> _ = calibkit.sweep("sample_sentiment", seeds=0, test_size=12, out="runs.jsonl")
+    >>> calibkit.load_results("runs.jsonl", calibration=["none", "batch"])["calibration"].tolist()
+    ['none', 'batch']
+    """
+    lines = read_records(path)[0]
+    kept = {
+        name: (None, e["fingerprint"]) for r in lines for name, e in r.get("estimators", {}).items()
+    }
+    named = [one for one in _several(calibration) if one in list(kept) and one not in METHODS]
+    methods = [one for one in _several(calibration) if one not in named]
+    estimators = {name: kept[name] for name in (kept if calibration is BOTH else named)}
+    return Comparison(methods, class_prior, estimators).frame({r["key"]: r for r in lines}.values())
+
+
+def load_recorded(*names: str, calibration: Methods = BOTH) -> pd.DataFrame:
+    """Sweeps that come with calibkit, such as "smollm2-135m/orders"."""
+    folder = data_path("results")
+    known = [f"{path.parent.name}/{path.stem}" for path in sorted(folder.glob("*/*.jsonl"))]
+    for name in set(names) - set(known):
+        raise unknown("recorded sweep", name, known)
+    records = (record for name in names for record in read_records(folder / f"{name}.jsonl")[0])
+    return to_frame({record["key"]: record for record in records}.values(), calibration)

@@ -1,0 +1,156 @@
+"""Accuracy over a sweep's runs: its mean and spread, and each method against a baseline."""
+
+import numpy as np
+import pandas as pd
+
+from calibkit.errors import CalibkitError, some, unknown
+from calibkit.experiments.results import row_weights
+from calibkit.metrics import Array, Estimate, resamples
+
+
+def compare(results: pd.DataFrame, baseline: str = "none") -> pd.DataFrame:
+    """Compare each method and estimator of a sweep with a baseline, on the same runs.
+
+    Parameters
+    ----------
+    results : DataFrame
+        From `sweep` or `load_results`.
+    baseline : str
+        A name in the column "calibration".
+
+    Returns
+    -------
+    DataFrame
+        A row for each task, model, shot count and method. "mean", "worst" and "spread" (the
+        standard deviation) describe its accuracy over the "runs". "difference" is its mean gain
+        over the baseline, between "low" and "high" with 95% confidence. The bootstrap draws test
+        rows and example sets, so with few sets that interval is rough.
+
+    Examples
+    --------
+    >>> results = calibkit.sweep("sample_sentiment", patterns="PPPP", seeds=0, test_size=20)
+    >>> calibkit.compare(results)[["calibration", "mean", "difference"]].round(2)
+      calibration  mean  difference
+    0        none   0.6         0.0
+    1  contextual   0.7         0.1
+    """
+    if baseline not in set(results["calibration"]):
+        raise unknown("baseline", baseline, results["calibration"].unique())
+    fitted = results[results["fitted"]]
+    base = fitted[(fitted["calibration"] == baseline)].drop_duplicates("key").set_index("key")
+    # These get a column only where they tell apart runs that must not be pooled.
+    apart = [
+        name
+        for name in ("revision", "dtype", "chat", "server", "class_prior")
+        if (fitted.groupby(["model", "calibration"])[name].nunique(dropna=False) > 1).any()
+    ]
+    by, rows = ["task", "model", *apart, "shots", "calibration"], []
+    for names, runs in fitted.groupby(by, sort=False, dropna=False):
+        accuracy, paired = runs["accuracy"], runs[runs["key"].isin(base.index)]
+        change = _difference(paired, base) if len(paired) else [np.nan] * 3
+        rows.append(
+            [*names, len(runs), accuracy.mean(), accuracy.min(), accuracy.std(ddof=0), *change]
+        )
+    measures = ["runs", "mean", "worst", "spread", "difference", "low", "high"]
+    return pd.DataFrame(rows, columns=by + measures)
+
+
+def _difference(runs: pd.DataFrame, base: pd.DataFrame) -> Estimate:
+    """Runs with the same test rows share their resamples, and so do those with the same seed."""
+    random, changes = np.random.RandomState(0), []
+    drawn: dict[bytes, Array] = {}
+    for key, gold, predicted, record in runs[["key", "gold", "predicted", "record"]].to_numpy():
+        if gold.tobytes() not in drawn:
+            drawn[gold.tobytes()] = resamples(len(gold), random) * row_weights(record)
+        gained = (predicted == gold).astype(int) - (base.at[key, "predicted"] == gold)
+        changes.append(drawn[gold.tobytes()] @ gained / drawn[gold.tobytes()].sum(axis=1))
+    sets, seeds = pd.factorize(runs["seed"])
+    weights = resamples(len(seeds), random)[:, sets]
+    return Estimate.of(np.average(np.transpose(changes), axis=1, weights=weights))
+
+
+def pair_of(results: pd.DataFrame, method: str | None = None) -> tuple[str, str]:
+    """A baseline and a method to set beside it: none and contextual, or else the first two."""
+    usual = {"none": 0, "contextual": 1}
+    names = sorted(results["calibration"].unique(), key=lambda name: usual.get(name, 2))
+    if method is not None and method not in names:
+        raise unknown("method", method, names)
+    if len(names) < 2:
+        raise CalibkitError(f"These results have only {some(names)}. Add a method to compare with.")
+    return next(name for name in names if name != method), method or names[1]
+
+
+def display_name(method: str) -> str:
+    """What a table or a figure calls a method."""
+    return {"none": "uncalibrated", "contextual": "calibrated"}.get(method, method)
+
+
+def source_of(table: pd.DataFrame) -> str:
+    """The model, task and number of runs behind some results, or behind a table made from them."""
+    if "key" not in table:
+        return str(table.attrs.get("source", ""))
+    models = [name.rpartition("/")[2] for name in table["model"].unique()]
+    tasks, runs, rows = list(table["task"].unique()), table["key"].nunique(), table["n"].unique()
+    named = some(tasks) if len(tasks) <= 4 else f"{len(tasks)} tasks"
+    size = f"{rows[0]}" if len(rows) == 1 else f"up to {rows.max()}"
+    return (
+        f"{some(models)} on {named}: {runs:,} {'run' if runs == 1 else 'runs'} of {size} test rows"
+    )
+
+
+def sourced(table: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
+    """A table that remembers the results it was made from, so that a figure of it can say so."""
+    table.attrs["source"] = source_of(results)
+    return table
+
+
+def summarize(results: pd.DataFrame) -> pd.DataFrame:
+    """Mean, spread and worst case of accuracy. Runs whose settings differ are never pooled."""
+    by = ["task", "model", "setting", "design", "format", "shots", "calibration", "class_prior"]
+    table = results.groupby(by, sort=False).agg(
+        mean=("accuracy", "mean"),
+        std=("accuracy", lambda accuracy: accuracy.std(ddof=0)),
+        worst=("accuracy", "min"),
+        best=("accuracy", "max"),
+        runs=("fitted", "size"),
+        fitted=("fitted", "sum"),
+        n=("n", "first"),
+        shortened=("shortened", "sum"),
+    )
+    return table.reset_index()
+
+
+def printable(results: pd.DataFrame, paper: pd.DataFrame | None = None) -> pd.DataFrame:
+    """The summary in percent, and beside it the `paper`'s figures where it has any."""
+    table = summarize(results)
+    shown = table[["task", "format", "shots", "calibration"]].copy()
+    if set(shown["format"]) == {"default"}:
+        del shown["format"]
+    for column in ("mean", "std", "worst", "best"):
+        shown[column] = _percents(table[column])
+    shown["runs fitted"] = table["fitted"].astype(str) + "/" + table["runs"].astype(str)
+    shown["test rows"], shown["shortened"] = table["n"], table["shortened"]
+    if paper is not None:
+        theirs = table.merge(
+            paper, "left", ["task", "shots", "calibration"], suffixes=("_ours", "")
+        )
+        for column in ("mean", "std"):
+            shown[f"paper's {column}"] = _percents(theirs[column])
+    return shown.rename(columns=lambda name: name.replace("std", "spread"))
+
+
+def describe(results: pd.DataFrame, paper: pd.DataFrame | None = None) -> str:
+    """That table as text, with the notes that a reader needs."""
+    lines = [f"Accuracy in percent, {some(list(results['model'].unique()))}"]
+    lines.append(printable(results, paper).to_string(index=False, na_rep="-"))
+    if reasons := [record["reason"] for record in results["record"] if not record["fitted"]]:
+        lines.append(f"Runs that did not fit are left out. {reasons[0]}")
+    if prior := max(results["class_prior"]):
+        lines.append(f"Every method but none, the baseline, uses the class prior {prior}.")
+    if results["task"].str.startswith("sample_").any():
+        lines.append("The sample_ tasks are small, model-written and model-labelled.")
+    return "\n".join(lines)
+
+
+def _percents(shares: "pd.Series[float]") -> list[float]:
+    return [round(100 * share, 1) for share in shares]

@@ -1,0 +1,174 @@
+"""Run a sweep: plan its runs, skip those that are stored, and score the rest."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from tqdm import tqdm
+
+from calibkit.calibration import METHODS, ClassPrior
+from calibkit.defaults import DEFAULT_MODEL
+from calibkit.errors import CalibkitError, warn
+from calibkit.estimators import check_model
+from calibkit.experiments.design import Design, listed
+from calibkit.experiments.identity import identify
+from calibkit.experiments.results import BOTH, Comparison, Methods
+from calibkit.experiments.runs import Run, complete
+from calibkit.experiments.store import ResultsFile
+from calibkit.files import PathLike
+from calibkit.models import Model, as_model
+from calibkit.models.protocol import LONG_JOB_SECONDS, speed_hint
+from calibkit.tasks import PAPER_TASKS, Task, load_task
+
+Tasks = Task | PathLike | Sequence[Task | PathLike]
+
+
+def sweep(
+    task: Tasks,
+    *,
+    model: Model | PathLike = DEFAULT_MODEL,
+    revision: str | None = None,
+    dtype: str | None = None,
+    device: str | None = None,
+    chat: bool = False,
+    base_url: str | None = None,
+    scheduler: str | None = None,
+    shots: int | Iterable[int] = 4,
+    seeds: int | Iterable[int] = (0, 1, 2, 3, 4),
+    test_size: int = 300,
+    calibration: Methods = BOTH,
+    estimators: Mapping[str, Any] | None = None,
+    class_prior: ClassPrior | None = None,
+    formats: str | Iterable[str] = "default",
+    orders: int = 1,
+    patterns: str | Iterable[str] = (),
+    content_free: str | Iterable[str] | None = None,
+    out: PathLike | None = None,
+    progress: bool = False,
+) -> pd.DataFrame:
+    """Score many prompts, and try several methods on each.
+
+    Parameters
+    ----------
+    task : Task, str or list
+        Tasks, their names or their files. "all" is the paper's eleven.
+    model, revision, dtype, device, chat, base_url
+        A loaded model, or what to give `load_model`.
+    scheduler : str, optional
+        The address of a Dask cluster to run on.
+    shots, seeds : int or list of int
+        Each seed draws one set of examples of each size.
+    test_size : int
+        The test rows in each run.
+    calibration : str, function or list
+        The calibration methods to compare.
+    estimators : dict, optional
+        scikit-learn classifiers by name. Each is cloned, fitted on a run's examples and asked about
+        its test rows. It gets an array of texts, or a DataFrame if the task has several fields.
+    class_prior : dict, optional
+        Each class's share of the data, for every method but "none".
+    formats : str or list of str
+        Names of the task's formats. "all" is every one but the default.
+    orders : int
+        How many orders of each set of examples to try.
+    patterns : str or list of str
+        The examples' classes, such as "PPPN", in place of `shots`. See ``Task.letters``.
+    content_free : list of str, optional
+        The content-free inputs, in place of the task's.
+    out : str or path, optional
+        A file to append the runs to. Those that it has already are not run again.
+    progress : bool
+        Show a progress bar.
+
+    Returns
+    -------
+    DataFrame
+        A row for each run and method, whose name is in the column "calibration".
+
+    Examples
+    --------
+    >>> results = calibkit.sweep("sample_sentiment", patterns="PPPP", seeds=0, test_size=20)
+    >>> results[["pattern", "calibration", "correct"]]
+      pattern calibration  correct
+    0    PPPP        none       12
+    1    PPPP  contextual       14
+    """
+    design = Design(shots, seeds, test_size, formats, orders, patterns, content_free)
+    marked = {name: (one, identify(name, one)) for name, one in (estimators or {}).items()}
+    if taken := marked.keys() & METHODS.keys():
+        raise CalibkitError(f"{min(taken)!r} names a method. Give the estimator another name.")
+    comparison, tasks = Comparison(calibration, class_prior, marked), as_tasks(task)
+    if not comparison.methods:
+        raise CalibkitError("Name a calibration method too, such as 'none', to compare with.")
+    for one in tasks:
+        design.cells(one.name, one.formats)
+        comparison.check(one.name, one.classes)
+    for method in comparison.methods if class_prior is None else []:
+        method.announce(None)
+
+    options = {"revision": revision, "dtype": dtype, "device": device, "base_url": base_url}
+    with ExitStack() as stack:
+        file = None if out is None else stack.enter_context(ResultsFile(out))
+        call = stack.enter_context(
+            _workers(scheduler, partial(as_model, model, chat=chat, **options))
+        )
+        ((runs, hint),) = call([partial(_plan, design, tasks, comparison, progress)])
+        done, said = dict(file.records) if file else {}, set()
+        todo = [
+            partial(complete, run, old, comparison)
+            for key, run in runs.items()
+            if not (old := done.get(key))
+            or comparison.needs_model(old)
+            or comparison.missing_estimators(old)
+        ]
+        bar = tqdm(total=len(runs), initial=len(runs) - len(todo), disable=not progress, unit="run")
+        stack.enter_context(bar)
+        for record, notes in call(todo):
+            if file and record != done.get(record["key"]):
+                file.append(record)
+            done[record["key"]] = record
+            bar.update()
+            for source in [one for one in notes if (record["setting"], one) not in said]:
+                said.add((record["setting"], source))
+                warn("{task}, {shots} shots, format {format}: ".format(**record) + notes[source])
+            if progress and hint and bar.format_dict["elapsed"] > LONG_JOB_SECONDS:
+                bar.write(hint, file=sys.stderr)
+                hint = ""
+    return comparison.frame(done[key] for key in runs)
+
+
+def as_tasks(given: Tasks) -> list[Task]:
+    """Load the tasks that a user has named."""
+    names = listed(
+        name for one in listed(given) for name in (PAPER_TASKS if one == "all" else [one])
+    )
+    if not names:
+        raise CalibkitError("Name at least one task, such as sst2.")
+    return [name if isinstance(name, Task) else load_task(name) for name in names]
+
+
+def _plan(
+    design: Design, tasks: list[Task], comparison: Comparison, tell: bool, model: Model
+) -> tuple[dict[str, Run], str]:
+    """The runs by key, and how a long sweep on this model could be faster."""
+    for method in comparison.methods:
+        check_model(model, method)
+    spare = comparison.may_read_hidden
+    runs = (run for task in tasks for run in design.runs(task, spare, tell, model))
+    return {run.record["key"]: run for run in runs}, speed_hint(model)
+
+
+@contextmanager
+def _workers(scheduler: str | None, load: Callable[[], Model]) -> Iterator[Any]:
+    """A function that calls each of some functions with the model, and yields the results."""
+    if scheduler is None:
+        model = load()
+        yield lambda functions: (function(model) for function in functions)
+    else:
+        from calibkit.experiments.cluster import on_cluster
+
+        with on_cluster(scheduler, load) as call:
+            yield call

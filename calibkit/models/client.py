@@ -1,0 +1,180 @@
+"""Requests to an OpenAI-compatible server: retried, kept, and explained without the key."""
+
+import json
+import os
+import re
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from calibkit.errors import CalibkitError, NoRoomError, import_extra, whole_number
+from calibkit.files import cache_path, fingerprint
+from calibkit.models.cache import Cache
+
+Json = dict[str, Any]
+LIMITS = {"CALIBKIT_REQUESTS": 4, "CALIBKIT_RETRIES": 4, "CALIBKIT_TIMEOUT": 120}
+"""Requests at a time, further tries for each, and seconds to wait. The environment may set them."""
+
+_CHAT_DIALECTS: tuple[Json, ...] = (
+    {"max_completion_tokens": 1, "reasoning_effort": "none"},
+    {"max_completion_tokens": 1},
+    {"max_tokens": 1},
+)
+"""Ways to ask a chat server for one token and no thinking. The first that it accepts is kept."""
+
+_TOO_LONG = re.compile(r"context (length|size|window)|maximum model length", re.IGNORECASE)
+
+
+class Refused(CalibkitError):
+    """The server does not offer what was asked, so asking again is no use."""
+
+
+class Unusable(CalibkitError):
+    """A reply holds no log-probabilities. That may pass, unlike a refusal."""
+
+
+class Client:
+    """The connection to one server."""
+
+    def __init__(self, base_url: str) -> None:
+        self._openai = import_extra("openai", "served", "A served model")
+        self.url, self._key = _checked(base_url), os.environ.get("OPENAI_API_KEY", "").strip()
+        if not re.fullmatch(r"[!-~]*", self._key):
+            raise CalibkitError("OPENAI_API_KEY holds a character that no key has. Set it again.")
+        self.requests, self._retries, self._timeout = map(_limit, LIMITS)
+        # The client retries timeouts, lost connections, 429 and 5xx, and heeds Retry-After.
+        self._client = self._openai.OpenAI(
+            base_url=self.url,
+            api_key=self._key or "none",
+            timeout=self._timeout,
+            max_retries=self._retries,
+        )
+        self._cache = Cache("replies")
+        self._chat_dialects = list(_CHAT_DIALECTS)
+
+    def kept(
+        self, path: str, body: Json, read: Callable[[Json], Any], purpose: object, **more: Any
+    ) -> Any:
+        """`read` of the reply, from the cache if this request has been made for this purpose.
+
+        `more` goes into a chat request, but not into the cache's key.
+        """
+        key = fingerprint([self.url, path, body, purpose])
+        if found := self._cache.get(key) or _kept_by_0_1(key, path):
+            return json.loads(found)
+        reply = self._chat(path, body | more) if "messages" in body else self.ask(path, body)
+        try:
+            value = read(reply)
+        except (LookupError, TypeError, AttributeError):
+            raise Unusable(
+                f"{self.url} gave no usable log-probabilities on {path}. A model gives none while "
+                "it reasons, nor does Ollama on /completions. Try --chat, or another model."
+            ) from None
+        self._cache.put({key: json.dumps(value).encode()})
+        return value
+
+    def _chat(self, path: str, body: Json) -> Json:
+        body = {name: value for name, value in body.items() if name != "max_tokens"}
+        for dialect in (dialects := self._chat_dialects):
+            try:
+                reply = self.ask(path, body | dialect)
+            except Refused:
+                if dialect is dialects[-1]:
+                    raise
+                continue
+            # Some servers, such as Ollama, ignore the newer name and write a whole answer.
+            wordy = ((reply.get("usage") or {}).get("completion_tokens") or 0) > 1
+            self._chat_dialects = [dialect | {"max_tokens": 1} if wordy else dialect]
+            break
+        return reply
+
+    def optional(self, path: str, body: Json | None = None) -> Json:
+        """The reply of an endpoint that not every server has, or nothing."""
+        try:
+            return self.ask(path, body)
+        except Refused:
+            return {}
+
+    def ask(self, path: str, body: Json | None = None) -> Json:
+        """A path that starts with ../ lies beside /v1."""
+        url = self.url.removesuffix("/v1") + path[2:] if path.startswith("..") else self.url + path
+        try:
+            if body is None:
+                text = self._client.get(url, cast_to=str)
+            else:
+                text = self._client.post(url, cast_to=str, body=body)
+            if isinstance(reply := json.loads(text), dict):
+                return reply
+            raise ValueError
+        except UnicodeError:
+            failure = CalibkitError("A text is not valid Unicode. Give a string for each.")
+        except ValueError:
+            # A web page where an optional endpoint might be only means that there is none.
+            failure = (CalibkitError if "completions" in path else Refused)(
+                f"The reply from {url} was cut off, or is not JSON. Check the address, then run "
+                "again: finished work is kept."
+            )
+        except self._openai.APIError as error:
+            failure = self._explain(url, error)
+        raise failure  # outside the handlers, so that no traceback leads to the request's headers
+
+    def _explain(self, url: str, error: Any) -> CalibkitError:
+        status = getattr(error, "status_code", None)
+        again = f"(tries: {self._retries + 1}). Finished work is kept."
+        if isinstance(error, self._openai.APITimeoutError):
+            return CalibkitError(
+                f"{url} did not answer within {self._timeout} seconds {again} "
+                "Raise CALIBKIT_TIMEOUT, or lower CALIBKIT_REQUESTS."
+            )
+        if status is None:
+            return CalibkitError(
+                f"Cannot reach {url}, or it broke off its reply {again} "
+                "Check the address and that the server is running."
+            )
+        if status in (401, 403):  # such replies often quote a part of the key
+            kind = CalibkitError if "completions" in url else Refused
+            return kind(f"{url} refused the key (HTTP {status}). Set OPENAI_API_KEY to its key.")
+        said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
+        said = " ".join(str(said).replace(self._key or "\0", "[key]").split())[:200]
+        answer = f"{url} answered HTTP {status}, {said!r}"
+        if _TOO_LONG.search(said):
+            return NoRoomError(f"{answer}. Shorten the text or show fewer examples with shots=.")
+        if status in (408, 409, 429) or (status >= 500 and status != 501):
+            return CalibkitError(f"{answer} {again} Run again later, or lower CALIBKIT_REQUESTS.")
+        return Refused(
+            f"{answer}. Check the model's name, that the address ends in /v1, and that the model "
+            "gives log-probabilities. A chat model may need --chat."
+        )
+
+
+def _checked(base_url: str) -> str:
+    try:
+        parts = urlsplit(base_url.strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except (ValueError, AttributeError):
+        valid = False
+    # The address is stored with each result, and is not repeated here: it might hold a secret.
+    if not valid or "@" in parts.netloc or parts.query or parts.fragment:
+        raise CalibkitError(
+            "Give the server's address as http://HOST:PORT/v1 or https://HOST/v1, with no "
+            "password or query. A key goes in OPENAI_API_KEY."
+        )
+    return parts.geturl().rstrip("/")
+
+
+def _kept_by_0_1(key: str, path: str) -> bytes | None:
+    """A reply from the cache of calibkit 0.1, which may have been paid for."""
+    address = f"{cache_path('served.sqlite').absolute().as_uri()}?mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as file:
+        for (value,) in file.execute("SELECT value FROM kept WHERE key = ?", (key,)):
+            # That release left thinking on, so a chat reply with no label in it is asked again.
+            return None if "chat" in path and value.startswith(b"[{}") else bytes(value)
+    return None
+
+
+def _limit(name: str) -> int:
+    value = os.environ.get(name) or str(LIMITS[name])
+    least = 0 if name == "CALIBKIT_RETRIES" else 1
+    return whole_number(name, int(value) if value.isdecimal() else value, least)

@@ -1,5 +1,5 @@
 PYTHON ?= python3
-BIN := $(CURDIR)/.venv/bin
+BIN := .venv/bin
 READY := .venv/ready
 NBVAL := --nbval --nbval-current-env --nbval-sanitize-with tests/nbval_sanitize.cfg
 
@@ -35,7 +35,7 @@ readme: $(READY)  ## Refresh the README's table and figure, and the docs' leader
 	$(BIN)/python scripts/refresh_readme.py
 
 record: $(READY)  ## Resume the recorded sweeps
-	$(MAKE) -C data/results PYTHON=$(BIN)/python
+	$(MAKE) -C data/results PYTHON=../../$(BIN)/python
 
 gpt2-xl: $(READY)  ## The paper's GPT-2 XL table, beside the published one
 	$(BIN)/calibkit run --task all --model openai-community/gpt2-xl --shots 0,1,4,8 \

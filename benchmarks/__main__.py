@@ -4,10 +4,12 @@ import os
 import platform
 import sys
 from importlib import import_module
-from importlib.metadata import version
 
-print(f"{os.cpu_count()} cores, {platform.machine()}, torch {version('torch')}")
-NAMES = ["scoring", "scaling", "generation", "cluster", "tables", "own_data", "notebooks"]
-for name in sys.argv[1:] or NAMES:
+import torch
+
+NAMES = "scoring families scaling generation cluster tables own_data notebooks"
+processor = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
+print(f"{processor}, {os.cpu_count()} threads, torch {torch.__version__}")
+for name in sys.argv[1:] or NAMES.split():
     print(f"\n== {name}", flush=True)
     import_module(f"benchmarks.{name}").main()

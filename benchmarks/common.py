@@ -5,10 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import calibkit
+from calibkit.models import PINNED
 from calibkit.models.local import LocalModel
 from calibkit.models.packing import PackedEngine
 
@@ -27,10 +29,10 @@ def timed(work: Callable[..., T], *arguments: Any) -> tuple[float, T]:
     return time.perf_counter() - start, result
 
 
-def workload(name: str, inputs: int) -> tuple[calibkit.Prompt, list[str]]:
-    """A task's prompt with 8 shots, and the contexts of its first test rows."""
+def workload(name: str, inputs: int, shots: int = 8) -> tuple[calibkit.Prompt, list[str]]:
+    """A task's prompt, and the contexts of its first test rows."""
     task = calibkit.load_task(name)
-    prompt = task.prompt(task.draw(8, seed=0))
+    prompt = task.prompt(task.draw(shots, seed=0))
     return prompt, [prompt.render(text) for text in task.test["text"][:inputs]]
 
 
@@ -49,6 +51,14 @@ def cold(model: LocalModel) -> LocalModel:
 
 def untouched(model: LocalModel) -> tuple[Any, Any]:
     """The same weights and tokenizer, as transformers alone runs them."""
-    source = {"pretrained_model_name_or_path": model.name, "revision": model.settings["revision"]}
+    source = {"pretrained_model_name_or_path": model.name, "revision": PINNED.get(model.name)}
     network = AutoModelForCausalLM.from_pretrained(**source, dtype=torch.float32)
     return network, AutoTokenizer.from_pretrained(**source)
+
+
+@torch.inference_mode()
+def loop(network: Any, contexts: list[list[int]], tokenizer: Any, last_only: bool = False) -> Any:
+    """One call for each context. With `last_only`, the output layer skips the other tokens."""
+    labels = [token for (token,) in tokenizer(LABELS).input_ids]
+    outputs = (network(torch.tensor([ids]), logits_to_keep=int(last_only)) for ids in contexts)
+    return np.array([one.logits[0, -1].log_softmax(-1)[labels].tolist() for one in outputs])

@@ -1,7 +1,12 @@
-"""SST-2, 8 shots, 300 inputs, float32, tokenising included: against a loop, cappr and the floor."""
+"""SST-2, 8 shots, 300 inputs, tokenising included: against the floor, the release and peers."""
 
 import json
+import os
 import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,78 +18,95 @@ from benchmarks.common import (
     ROOT,
     SMOL,
     STRIDE,
-    cold,
     load,
+    loop,
     timed,
     untouched,
     workload,
 )
-from calibkit.models.local import LocalModel
+from calibkit.models import PINNED, onednn
 from calibkit.models.tokens import shared_length
 
 CAPPR = ROOT / ".venv-cappr/bin/python"
+RELEASE = "48436f0"
+ROUNDS = 2
 
 
 def main() -> None:
     prompt, contexts = workload("sst2", 300)
-    for name in (GPT2, SMOL):
-        model = load(name)
-        model.log_probs(contexts[:8], LABELS)
-        # Ours runs before and after the others, in case the machine's speed drifts.
-        rate = multiply_rate()
-        first, scores = timed(cold(model).log_probs, contexts, LABELS)
-        seconds, theirs = timed(loop, *untouched(model), contexts[::STRIDE])
-        others = {"one call per input": (seconds * STRIDE, theirs)}
-        if CAPPR.exists():
-            others["cappr"] = cappr(model, prompt.preamble + "Review: ", contexts)
-        second, _ = timed(cold(model).log_probs, contexts, LABELS)
-        ours, rate = (first + second) / 2, (rate + multiply_rate()) / 2
-        print(f"{name}: {ours:.1f} s (the mean of {first:.1f} and {second:.1f})")
-        for other, (seconds, theirs) in others.items():
-            gap = np.abs(scores[:: len(scores) // len(theirs)] - theirs).max()
-            print(
-                f"  {other}: {seconds:.1f} s, {seconds / ours:.1f} times; scores within {gap:.0e}"
-            )
-        if not CAPPR.exists():
-            print("  cappr: not installed. `make .venv-cappr` installs it.")
-        floor = operations(model, contexts) / rate
-        print(
-            f"  floor: {floor:.1f} s at {rate / 1e9:.0f} GFLOP/s; we reach {floor / ours:.2f}",
-            flush=True,
-        )
+    with tempfile.TemporaryDirectory() as released:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "calibkit"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", released], input=archive, check=True)
+        for name in (GPT2, SMOL):
+            compare(name, prompt.preamble + "Review: ", contexts, Path(released))
 
 
-@torch.inference_mode()
-def loop(network: Any, tokenizer: Any, contexts: list[str]) -> Any:
-    labels = [token for (token,) in tokenizer(LABELS).input_ids]
-    ids = (tokenizer(context, return_tensors="pt").input_ids for context in contexts)
-    return np.array([network(one).logits[0, -1].log_softmax(-1)[labels].tolist() for one in ids])
+def compare(name: str, prefix: str, contexts: list[str], released: Path) -> None:
+    """The two engines and the machine's rate take turns, in case its speed drifts."""
+    engine, job = [sys.executable, ROOT / "benchmarks/engine_peer.py"], [contexts, LABELS]
+    ours, theirs, rates = [], [], []
+    for _ in range(ROUNDS):
+        ours.append(peer(engine, [name, "float32", *job]))
+        rates.append(multiply_rates())
+        theirs.append(peer(engine, [name, "float32", *job], released))
+    seconds, scores = np.mean([run["seconds"] for run in ours]), np.array(ours[0]["scores"])
+
+    def report(other: str, took: Any, found: Any) -> None:
+        gap = np.abs(scores[:: len(scores) // len(found)] - found).max()
+        print(f"  {other}: {took:.1f} s, {took / seconds:.2f} times ours; scores within {gap:.0e}")
+
+    print(f"{name}: {seconds:.1f} s")
+    for who, runs in (("ours", ours), (RELEASE, theirs)):
+        lines = ("{seconds:.1f} s, loading {loading:.1f} s".format(**run) for run in runs)
+        print(f"  {who}: {'; '.join(lines)}; peak {max(r['peak'] for r in runs) / 1e9:.2f} GB")
+    report(RELEASE, np.mean([run["seconds"] for run in theirs]), theirs[0]["scores"])
+
+    network, tokenizer = untouched(load(name))
+    mean_rates = {route: np.mean([one[route] for one in rates]) for route in rates[0]}
+    floor = operations(network, tokenizer, contexts) / max(mean_rates.values())
+    print("  GFLOP/s:", ", ".join(f"{key} {rate / 1e9:.0f}" for key, rate in mean_rates.items()))
+    print(f"  floor: {floor:.1f} s; we reach {floor / seconds:.2f} of it")
+
+    took, found = timed(loop, network, tokenizer(contexts[::STRIDE]).input_ids, tokenizer)
+    report("one call for each input", took * STRIDE, found)
+    if CAPPR.exists():
+        queries = [context.removeprefix(prefix) for context in contexts]
+        cappr = [CAPPR, ROOT / "benchmarks/cappr_peer.py"]
+        report("cappr", *peer(cappr, [name, PINNED[name], prefix, queries, LABELS]))
+    else:
+        print("  cappr: not installed. `make .venv-cappr` installs it.")
+
+    half = peer(engine, [name, "bfloat16", *job])
+    report("bfloat16", half["seconds"], half["scores"])
+    changed = (np.argmax(half["scores"], axis=1) != scores.argmax(axis=1)).sum()
+    print(f"  bfloat16 changes {changed} of {len(scores)} answers", flush=True)
 
 
-def cappr(model: LocalModel, prefix: str, contexts: list[str]) -> tuple[float, Any]:
-    job = [
-        model.name,
-        model.settings["revision"],
-        prefix,
-        [c[len(prefix) :] for c in contexts],
-        LABELS,
-    ]
-    output = subprocess.check_output(
-        [CAPPR, ROOT / "benchmarks/cappr_peer.py"], input=json.dumps(job), text=True
+def peer(command: list[Any], job: list[Any], package: Path = ROOT) -> Any:
+    """Give a job to another process, which imports calibkit from the folder `package`."""
+    variables = os.environ | {"PYTHONPATH": str(package)}
+    return json.loads(
+        subprocess.check_output(command, input=json.dumps(job).encode(), env=variables)
     )
-    seconds, scores = json.loads(output)
-    return seconds, np.array(scores)
 
 
-def multiply_rate() -> float:
-    """The machine's float32 operations a second: the median over large matrix products."""
-    matrix = torch.randn(2048, 2048)
-    return 2 * 2048**3 / float(np.median([timed(torch.mm, matrix, matrix)[0] for _ in range(15)]))
+def multiply_rates() -> dict[str, float]:
+    """Float32 operations a second by each route: the median over large matrix products."""
+    rows, weight = torch.randn(1000, 768), torch.randn(3072, 768)
+    routes: dict[str, Any] = {"torch's default": partial(torch.nn.functional.linear, rows, weight)}
+    if torch.backends.mkldnn.is_available():
+        routes["oneDNN"] = partial(onednn.Linear(weight, None), rows)
+    routes["NumPy"] = partial(np.matmul, rows.numpy(), weight.numpy().T)
+    work = 2 * len(rows) * weight.numel()
+    return {
+        name: work / float(np.median([timed(product)[0] for _ in range(30)]))
+        for name, product in routes.items()
+    }
 
 
-def operations(model: LocalModel, contexts: list[str]) -> float:
+def operations(network: Any, tokenizer: Any, contexts: list[str]) -> float:
     """Distinct tokens in the prefix tree, times 2, times the non-embedding parameters."""
-    ordered = sorted(model.encoder.encode(contexts))
+    ordered = sorted(tokenizer(contexts).input_ids)
     pairs = zip([[], *ordered], ordered, strict=False)
     distinct = sum(len(tokens) - shared_length(before, tokens) for before, tokens in pairs)
-    return float(distinct * 2 * model.engine.network.num_parameters(exclude_embeddings=True))
+    return float(distinct * 2 * network.num_parameters(exclude_embeddings=True))

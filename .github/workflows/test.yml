@@ -17,7 +17,8 @@ jobs:
           path: |
             .cache/mirror
             ~/.cache/huggingface
-          key: data-${{ hashFiles('data/tasks/*.toml', 'calibkit/models/loading.py') }}
+          key: data-${{ hashFiles('data/tasks/*.toml', 'calibkit/models/__init__.py') }}
+      - uses: mamba-org/setup-micromamba@v2  # .ci/run installs llama-server with it
       - run: make setup
       - run: .venv/bin/python scripts/fill_mirror.py .cache/mirror
       - run: .ci/run

@@ -2,14 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 NBVAL := --nbval --nbval-current-env --nbval-sanitize-with tests/nbval_sanitize.cfg
+BOARD = $(BIN)/python scripts/leaderboard.py --sms "$(SMS)" --reviews "$(REVIEWS)"
 
 # The notebooks' committed outputs are those of a CPU.
-test notebooks check-release: export CALIBKIT_DEVICE = cpu
+test notebooks record check-release: export CALIBKIT_DEVICE = cpu
 
-.PHONY: run test lab setup notebooks readme record gpt2-xl bench check-release
+.PHONY: run test lab setup notebooks readme site record leaderboard gpt2-xl bench check-release
 
 run: $(READY)  ## Accuracy before and after calibration, on the embedded samples
-	$(BIN)/calibkit run --task sample_sentiment,sample_topic,sample_questions --shots 0,4
+	$(BIN)/calibkit run --task sample_reviews,sample_news --test-size 60 --figure run.png
 
 test: $(READY)  ## Lint, types, tests and notebooks
 	$(BIN)/ruff check .
@@ -34,8 +35,15 @@ notebooks: $(READY)  ## Refresh the notebooks' committed outputs
 readme: $(READY)  ## Refresh the README's table and figure, and the docs' leaderboard
 	$(BIN)/python scripts/refresh_readme.py
 
-record: $(READY)  ## Resume the recorded sweeps
-	$(MAKE) -C data/results PYTHON=../../$(BIN)/python
+site: $(READY)  ## The notebooks and docs as static pages, in site/
+	$(BIN)/python scripts/build_site.py
+
+record: $(READY)  ## Record the runs that the notebooks ask for and data/results lacks
+	CALIBKIT_RECORD=1 $(BIN)/python scripts/refresh_notebooks.py
+
+leaderboard: $(READY)  ## The same for the leaderboard, given the files SMS and REVIEWS
+	$(BOARD) --model openai-community/gpt2 --out data/results/gpt2/leaderboard.jsonl
+	$(BOARD) --model HuggingFaceTB/SmolLM2-360M --out data/results/smollm2-360m/leaderboard.jsonl
 
 gpt2-xl: $(READY)  ## The paper's GPT-2 XL table, beside the published one
 	$(BIN)/calibkit run --task all --model openai-community/gpt2-xl --shots 0,1,4,8 \

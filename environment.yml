@@ -5,6 +5,7 @@ dependencies:
   - python=3.12
   - pytorch-cpu>=2.9
   - transformers>=5.17
+  - anywidget
   - charset-normalizer
   - defusedxml
   - diskcache

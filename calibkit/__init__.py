@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from calibkit.estimators import FewShotClassifier as FewShotClassifier
     from calibkit.estimators import FewShotGenerator as FewShotGenerator
     from calibkit.experiments import compare as compare
+    from calibkit.experiments import experiment as experiment
     from calibkit.experiments import load_results as load_results
     from calibkit.experiments import sweep as sweep
     from calibkit.models import load_model as load_model
@@ -27,6 +28,7 @@ _HOMES = {
     "FewShotClassifier": "estimators",
     "FewShotGenerator": "estimators",
     "compare": "experiments",
+    "experiment": "experiments",
     "load_results": "experiments",
     "sweep": "experiments",
     "load_model": "models",

@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BEFORE, AFTER = "#D55E00", "#2A8FD0"
 CLASS_COLOURS = ("#CC79A7", "#009E73")
-_OTHERS = ("#009E73", "#CC79A7", "#E69F00", "#7F6FD8", "#8C6D31", "#56C8D8", "#A0B020", "#E0607E")
+OTHERS = ("#009E73", "#CC79A7", "#E69F00", "#7F6FD8", "#8C6D31", "#56C8D8", "#A0B020", "#E0607E")
 INK = "#787878"
 """Readable on white and on black."""
 
@@ -54,7 +54,7 @@ class Chart(Figure):
 
 def colours(methods: Iterable[str]) -> dict[str, str]:
     """A colour for each method. Uncalibrated and calibrated always have the same two."""
-    fixed, others = {"none": BEFORE, "contextual": AFTER}, cycle(_OTHERS)
+    fixed, others = {"none": BEFORE, "contextual": AFTER}, cycle(OTHERS)
     return {name: fixed.get(name) or next(others) for name in dict.fromkeys(methods)}
 
 

@@ -85,23 +85,30 @@ def run(
         str | None, Option(help="Add the paper's figures for gpt2-xl, gpt3-2.7b or gpt3-175b.")
     ] = None,
     table: Annotated[Path | None, Option(help="Also write the table: .tex, .csv or .xlsx.")] = None,
+    figure: Annotated[Path | None, Option(help="Also draw every run: .png, .pdf or .svg.")] = None,
     as_json: Annotated[bool, Option("--json", help="A JSON line for each run and method.")] = False,
 ) -> None:
     """Few-shot accuracy before and after calibration, over several prompts."""
     from calibkit.experiments.results import SCALARS
     from calibkit.experiments.summary import describe, printable
-    from calibkit.experiments.sweeps import as_tasks, sweep
-    from calibkit.files import check_writable
+    from calibkit.experiments.sweeps import named_tasks, sweep
+    from calibkit.files import check_writable, replacing
     from calibkit.paper import published
     from calibkit.tables import check_fits, export
+    from calibkit.tasks import load_task
 
-    beside, tasks = published(paper) if paper else None, as_tasks(_split(task))
+    beside = published(paper) if paper else None
+    tasks = [load_task(name) for name in named_tasks(_split(task))]
     if table:
         if out and os.path.realpath(table) == os.path.realpath(out):
             raise CalibkitError(f"{table} is the results file. Give the table another name.")
         if table.suffix.lower() != ".tex":
             check_fits(table, 0, [])
         check_writable(table, *(file for one in tasks for file in one.files))
+    if figure:
+        if figure.suffix.lower() not in (".png", ".pdf", ".svg"):
+            raise CalibkitError(f"Cannot tell what kind {figure} is. End it in .png, .pdf or .svg.")
+        check_writable(figure, out)
     results = sweep(
         tasks,
         model=model,
@@ -127,11 +134,19 @@ def run(
         raise CalibkitError(results["record"].iloc[0]["reason"])
     if table:
         export(printable(results, beside), table)
+    if figure:
+        from calibkit.plots import accuracy_by, accuracy_by_shots
+
+        one = results["shots"].nunique() == 1
+        with replacing(figure) as scratch:
+            (accuracy_by(results, "task") if one else accuracy_by_shots(results)).savefig(scratch)
     if as_json:
         for row in json.loads(results[SCALARS].to_json(orient="records", double_precision=15)):
             print(json.dumps(row))
     else:
         print(describe(results, beside))
+        if figure:
+            print(f"Every run is drawn in {figure}.")
 
 
 @app.command()

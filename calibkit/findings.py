@@ -18,6 +18,7 @@ from calibkit.experiments import Record, load_recorded, summarize, to_frame
 from calibkit.experiments.summary import display_name, pair_of, sourced
 from calibkit.metrics import Array, Estimate, resamples, weighted_f1
 from calibkit.prompts import Prompt
+from calibkit.tasks import Task
 
 
 def prompt_of(record: Record) -> Prompt:
@@ -179,13 +180,22 @@ def gains(
     return table.reset_index().drop(columns=["design", "setting"])
 
 
-def run_with_gain(results: pd.DataFrame, largest: bool = True) -> Record:
-    """The record of the run that gains most from calibration, or least. It is a worked example."""
+def run_with_gain(results: pd.DataFrame) -> Record:
+    """The record of the run that gains most from calibration."""
     before, after = pair_of(results)
     accuracy = results.pivot_table("accuracy", "key", "calibration", sort=False)
     gain = (accuracy[after] - accuracy[before]).round(9)
-    key = gain.idxmax() if largest else gain.idxmin()
-    return dict(results.loc[results["key"] == key, "record"].iloc[0])
+    return dict(results.loc[results["key"] == gain.idxmax(), "record"].iloc[0])
+
+
+def worked_run(patterns: pd.DataFrame) -> Record:
+    """The notebooks' worked example: of the runs that show two classes, the one that gains most."""
+    return run_with_gain(patterns[[len(set(pattern)) > 1 for pattern in patterns["pattern"]]])
+
+
+def worked_prompt(patterns: pd.DataFrame, task: Task) -> Prompt:
+    """That run's prompt."""
+    return task.prompt(worked_run(patterns)["examples"][0]["rows"])
 
 
 def by_content_free_input(results: pd.DataFrame, choices: Sequence[str]) -> pd.DataFrame:

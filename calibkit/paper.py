@@ -37,6 +37,12 @@ def load_grid() -> pd.DataFrame:
     return _short_names(load_recorded(*GRID))
 
 
+def side_by_side(grid: pd.DataFrame, *others: pd.DataFrame) -> pd.DataFrame:
+    """One model's grid, and those of `others` that are of other models, with short names."""
+    apart = [runs[~runs["model"].isin(grid["model"])] for runs in others]
+    return _short_names(pd.concat([grid, *apart], ignore_index=True))
+
+
 def _short_names(results: pd.DataFrame) -> pd.DataFrame:
     return results.assign(model=results["model"].str.rpartition("/")[2])
 

@@ -1,6 +1,7 @@
 """Tables in, figures out. Each function returns its figure; those with one panel take `ax=`."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from calibkit.chart import (
     BEFORE,
     CLASS_COLOURS,
     INK,
+    OTHERS,
     Chart,
     colours,
     finish,
@@ -138,6 +140,7 @@ def bars(
     methods: Sequence[str] = (),
     unit: str = "Probability",
     *,
+    title: str | None = None,
     source: str = "",
 ) -> Chart:
     """A panel of shares for each name. `methods` gives the panels their methods' colours."""
@@ -150,10 +153,8 @@ def bars(
         ax.invert_yaxis()
         ax.margins(x=0.2)
         label_axes(ax, unit, "", "x", title=name if len(series) > 1 else "")
-    title = "; ".join(
-        f"{name}: {literal(values.idxmax(), 24)} leads" for name, values in series.items()
-    )
-    return finish(axes, title, source)
+    leaders = (f"{name}: {literal(values.idxmax(), 24)} leads" for name, values in series.items())
+    return finish(axes, title or "; ".join(leaders), source)
 
 
 def share_by(
@@ -211,7 +212,14 @@ def histogram(ax: Axes, positive: Array, truly: Array, cut: float, names: Sequen
     label_axes(ax, f"Probability of {names[1]}", "Inputs", "")
 
 
-def threshold(positive: Array, gold: Array, cut: float = 0.5) -> Chart:
+def threshold(
+    positive: Array,
+    gold: Array,
+    cut: float = 0.5,
+    *,
+    classes: Sequence[str] = ("Negative", "Positive"),
+    source: str = "",
+) -> Chart:
     """The histogram of a two-class run, and beside it the accuracy at each threshold."""
     _, (left, right) = panels(2, 9.5, 3.2)
     cuts = np.linspace(0, 1, 101)
@@ -219,13 +227,53 @@ def threshold(positive: Array, gold: Array, cut: float = 0.5) -> Chart:
         ((positive > cuts[:, None]) == gold).mean(axis=1),
         np.mean((positive > cut) == gold),
     )
-    histogram(left, positive, gold, cut, ("negative", "positive"))
+    histogram(left, positive, gold, cut, classes)
     right.plot(cuts, accuracies, color=INK)
     right.plot(cut, now, "o", color=BEFORE)
     label_axes(right, "Threshold", "Accuracy")
     best = f"the best, {cuts[accuracies.argmax()]:.2f}, gives {accuracies.max():.0%}"
     title = f"A threshold of {cut:.2f} gives {now:.0%}; {best}"
-    return finish([left, right], title, f"1 run of {len(gold)} test rows")
+    return finish([left, right], title, source or f"1 run of {len(gold)} test rows")
+
+
+def moved_threshold(
+    positive: Array, gold: Array, content_free: float, classes: Sequence[str], source: str = ""
+) -> Chart:
+    """A two-class run before and after calibration, which moves the threshold to `content_free`."""
+    _, axes = panels(2, 9.5, 3.2)
+    cuts = {"Before": 0.5, "After": content_free}
+    right = {when: np.mean((positive > cut) == gold) for when, cut in cuts.items()}
+    for ax, (when, cut) in zip(axes, cuts.items(), strict=True):
+        histogram(ax, positive, gold, cut, classes)
+        top = ax.get_xaxis_transform()
+        ax.plot(content_free, 0.97, "v", color=AFTER, ms=9, transform=top, label="content-free")
+        ax.set_title(f"{when}: {right[when]:.0%} right", loc="left", fontsize=10)
+    title = "Moving the threshold to {:.2f} takes accuracy from {:.0%} to {:.0%}"
+    return finish(axes, title.format(content_free, *right.values()), source)
+
+
+def own_biases(
+    majority: pd.DataFrame, recency: pd.DataFrame, words: pd.DataFrame, *, source: str = ""
+) -> Chart:
+    """The three tables of `calibkit.biases`, with a line for each class."""
+    _, axes = panels(3, 9.5, 3.2)
+    palette = dict(zip(words.index, cycle([*CLASS_COLOURS, *OTHERS[2:]])))
+    tables = {"Its examples in the prompt": majority, "Where its examples stand": recency}
+    for ax, (name, table) in zip(axes, tables.items(), strict=False):
+        for label, shares in table.iterrows():
+            ax.plot(shares.index, shares, "o-", color=palette[label], clip_on=False)
+        ax.margins(x=0.3)
+        label_axes(ax, name, "A class's share of the predictions" if ax is axes[0] else "")
+    for label, rate, share in words[["per million words", "share of predictions"]].itertuples():
+        axes[2].plot(rate, share, "o", color=palette[label], label=literal(label, 20))
+    axes[2].set_xlim(0, 1.2 * words["per million words"].max() + 1)
+    label_axes(axes[2], "Its word's uses per million", "")
+    for ax, name in zip(axes, ("Majority label", "Recency", "Common token"), strict=True):
+        ax.set_ylim(0, 1)
+        ax.set_title(name, loc="left", fontsize=10)
+    moves = [100 * table.diff(axis=1).iloc[:, 1].mean() for table in tables.values()]
+    title = "A class gains {:z.0f} points by having every example, and {:z.0f} by coming last"
+    return finish(axes, title.format(*moves), source)
 
 
 def word_frequency(

@@ -15,18 +15,17 @@ from calibkit.files import replacing
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 
 
-def run(path: Path) -> Any:
-    """The notebook with new outputs, made with no datasets. Prints its time and peak memory."""
+def run(path: Path, datasets: bool = False) -> Any:
+    """The notebook with new outputs. Prints its time and peak memory."""
     notebook = nbformat.read(path, as_version=4)
     client: Any = NotebookClient(notebook, record_timing=False, coalesce_streams=True)
     start = time.perf_counter()
-    with (
-        tempfile.TemporaryDirectory() as empty,
-        client.setup_kernel(env=os.environ | {"CALIBKIT_DATA_MIRROR": empty}, cwd=empty),
-    ):
-        for index, cell in enumerate(notebook.cells):
-            client.execute_cell(cell, index)
-        seconds, peak = time.perf_counter() - start, peak_memory(client.km.provisioner.pid)
+    with tempfile.TemporaryDirectory() as empty:
+        hidden = {} if datasets else {"CALIBKIT_DATA_MIRROR": empty}
+        with client.setup_kernel(env=os.environ | hidden, cwd=empty):
+            for index, cell in enumerate(notebook.cells):
+                client.execute_cell(cell, index)
+            seconds, peak = time.perf_counter() - start, peak_memory(client.km.provisioner.pid)
     print(f"{path.stem}: {seconds:.0f} s, {peak / 1e9:.2f} GB", flush=True)
     return notebook
 
@@ -41,9 +40,11 @@ def peak_memory(process: int | str = "self") -> float:
 
 if __name__ == "__main__":
     for path in [Path(name) for name in sys.argv[1:]] or NOTEBOOKS:
+        if os.environ.get("CALIBKIT_RECORD"):  # the next pass then finds every run recorded
+            run(path, datasets=True)
         notebook = run(path)
         for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
-            # Without its kernel a widget would show an error, so keep only its sentence.
+            # Without its kernel a widget would show an error, so keep only its picture.
             output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
         with replacing(path) as scratch:
             nbformat.write(notebook, scratch)

@@ -23,6 +23,7 @@ POSITIONAL = {
     "TableJob": ["input"],
     "calibrate": ["proba", "content_free"],
     "compare": ["results", "baseline"],
+    "experiment": ["task", "model"],
     "make_task": ["train", "test"],
     "load_model": ["name"],
     "load_results": ["path"],

@@ -218,7 +218,8 @@ def test_a_wrong_class_prior_is_explained(prior, message):
 def test_too_few_unlabelled_texts_are_refused_and_equal_ones_do_no_harm(tiny, method):
     for count in (0, 9):
         with pytest.raises(CalibkitError, match=f"at least 10 unlabelled texts.* has {count}"):
-            FewShotClassifier(tiny, calibration=method).fit(*TRAIN, unlabeled=TEXTS[:count])
+            clf = FewShotClassifier(tiny, calibration=method)
+            clf.fit(["x", "y"], ["a", "b"], unlabeled=TEXTS[:count])
     assert np.isfinite(classifier(tiny, method, ["Same."] * 12).predict_proba(TEXTS[:2])).all()
 
 
@@ -296,7 +297,9 @@ def test_a_further_built_in_method_reaches_the_sweeps_tables_and_plots(tiny, mon
     def median(evidence):
         return lambda scores: softmax(scores - np.median(evidence.unlabeled, axis=0), axis=1)
 
-    assert np.sum(sweep(TASK, model=tiny, seeds=0, calibration="median")["predicted"][0]) == 20
+    run = sweep(TASK, model=tiny, seeds=0, calibration="median").iloc[0]
+    bad, good = np.transpose(run["record"]["log_probs"])
+    assert list(run["predicted"]) == list(good - np.median(good) > bad - np.median(bad))
     spare = TASK.prompt(range(2, 16)).examples
     evidence = gather(Scorer(tiny, TASK.prompt([0, 1])), ["N/A"], unlabeled=TEXTS, spare=spare)
     chart = plots.boundaries(evidence, np.arange(30) % 2, TASK.classes)

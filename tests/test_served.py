@@ -107,7 +107,7 @@ def test_each_command_takes_a_server_and_its_runs_are_kept_apart(llama, command)
     assert json.loads(ran.out.splitlines()[0])["server"] == llama
     assert "Wrote 6 rows" in command("classify", "rows.csv", "--out", "out.csv", *own).out
     assert command("diagnose", "--out", "r.html", "--prompts", "1", *own).status == 0
-    assert "does not reveal its hidden states" in Path("r.html").read_text()
+    assert "needs hidden states, which only a local model" in Path("r.html").read_text()
 
 
 def test_the_widgets_score_through_a_server_or_name_what_it_lacks(llama):

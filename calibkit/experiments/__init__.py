@@ -1,8 +1,18 @@
 """Design a sweep over prompts, run it, store it, and compare the methods."""
 
-from calibkit.experiments.results import load_recorded, load_results, to_frame
+from calibkit.experiments.recorded import experiment, load_recorded
+from calibkit.experiments.results import load_results, to_frame
 from calibkit.experiments.store import Record
 from calibkit.experiments.summary import compare, summarize
 from calibkit.experiments.sweeps import sweep
 
-__all__ = ["Record", "compare", "load_recorded", "load_results", "summarize", "sweep", "to_frame"]
+__all__ = [
+    "Record",
+    "compare",
+    "experiment",
+    "load_recorded",
+    "load_results",
+    "summarize",
+    "sweep",
+    "to_frame",
+]

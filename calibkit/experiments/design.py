@@ -55,23 +55,30 @@ class Design:
         if self.patterns and self.orders > 1:
             raise CalibkitError("A pattern fixes the order. Give patterns or orders, not both.")
 
-    def cells(self, task: str, formats: Iterable[str]) -> list[Cell]:
-        """The runs of a task that has these formats, in order. No data or model is needed."""
-        known = list(formats)
+    def prepare(self, task: Task) -> Task:
+        """The task with all the formats that this design may name."""
+        return task.reworded() if "several" in self.formats else task
+
+    def cells(self, task: Task) -> list[Cell]:
+        """The runs of a prepared task, in order. No data or model is needed."""
+        known = list(task.formats)
         others = [name for name in known if name != "default"] or ["default"]
-        chosen = listed(n for one in self.formats for n in (others if one == "all" else [str(one)]))
+        chosen = _expanded(map(str, self.formats), {"all": others, "several": others})
+        ends = list(task.letters)[:: len(task.letters) - 1] if task.classes else ["N", "P"]
+        patterns = _expanded(self.patterns, {"all": map("".join, product(ends, repeat=4))})
         for name in sorted(set(chosen or [""]) - set(known)):
-            raise unknown(f"format of {task},", name, known)
-        each = len(self.patterns) or sum(count_orders(shots, self.orders) for shots in self.shots)
+            raise unknown(f"format of {task.name},", name, known)
+        each = len(patterns) or sum(count_orders(shots, self.orders) for shots in self.shots)
         if (count := each * len(chosen) * len(self.seeds)) > MOST_RUNS:
             raise CalibkitError(
-                f"That is {count:,} runs of {task}, over the limit of {MOST_RUNS:,}. "
+                f"That is {count:,} runs of {task.name}, over the limit of {MOST_RUNS:,}. "
                 "Ask for fewer orders, seeds or formats."
             )
-        return [cell for seed, form in product(self.seeds, chosen) for cell in self._of(form, seed)]
+        pairs = product(self.seeds, chosen)
+        return [cell for seed, form in pairs for cell in self._of(form, seed, patterns)]
 
-    def _of(self, form: str, seed: int) -> Iterator[Cell]:
-        for pattern in self.patterns:
+    def _of(self, form: str, seed: int, patterns: list[str]) -> Iterator[Cell]:
+        for pattern in patterns:
             yield Cell("patterns", form, len(pattern), seed, pattern=pattern)
         for shots in [] if self.patterns else self.shots:
             if shots == 0 and seed != self.seeds[0]:
@@ -88,7 +95,7 @@ class Design:
             require_generation(model, f"The task {task.name}")
         if not task.classes and task.max_tokens == 1:
             task = _with_one_token_answers(task, model, tell)
-        cells = self.cells(task.name, task.formats)
+        cells = self.cells(task := self.prepare(task))
         settings = {form: _Setting(self, task, form, model) for form in {c.format for c in cells}}
         return [settings[cell.format].run(cell, spare) for cell in cells]
 
@@ -181,6 +188,10 @@ def listed(value: Any) -> list[Any]:
     """One value or several, as a list without repeats."""
     single = isinstance(value, str | os.PathLike) or not isinstance(value, Iterable)
     return [value] if single else list(dict.fromkeys(islice(value, MOST_RUNS + 1)))
+
+
+def _expanded(names: Iterable[str], groups: dict[str, Iterable[str]]) -> list[str]:
+    return listed(one for name in names for one in groups.get(name, [name]))
 
 
 def _numbers(name: str, value: object) -> list[int]:

@@ -19,9 +19,9 @@ from calibkit.calibration import (
     prior_shares,
 )
 from calibkit.calibration.method import check_unlabeled
-from calibkit.errors import CalibkitError, some, unknown
+from calibkit.errors import CalibkitError, some
 from calibkit.experiments.store import Record, read_records
-from calibkit.files import PathLike, data_path
+from calibkit.files import PathLike
 
 Methods = Calibration | Sequence[Calibration]
 BOTH = ("none", "contextual")
@@ -76,7 +76,8 @@ class Comparison:
         """Whether a record lacks something. A user's own method may have been edited since."""
         try:
             for method in self.methods if record["fitted"] and record["classes"] else []:
-                self._predict(record, method, trust_stored=not method.own)
+                if method.own or not all(_holds(record, need) for need in method.needs):
+                    self._predict(record, method, trust_stored=not method.own)
         except MissingEvidence:
             return True
         return False
@@ -145,6 +146,10 @@ class Comparison:
         return proba.argmax(axis=1), proba
 
 
+def _holds(record: Record, need: str) -> bool:
+    return need in ("unlabeled", "example_labels") or STORED.get(need) in record
+
+
 def _several(calibration: Any) -> list[Any]:
     single = isinstance(calibration, str) or not isinstance(calibration, Iterable)
     return [calibration] if single else list(calibration)
@@ -208,13 +213,3 @@ def load_results(
     methods = [one for one in _several(calibration) if one not in named]
     estimators = {name: kept[name] for name in (kept if calibration is BOTH else named)}
     return Comparison(methods, class_prior, estimators).frame({r["key"]: r for r in lines}.values())
-
-
-def load_recorded(*names: str, calibration: Methods = BOTH) -> pd.DataFrame:
-    """Sweeps that come with calibkit, such as "smollm2-135m/orders"."""
-    folder = data_path("results")
-    known = [f"{path.parent.name}/{path.stem}" for path in sorted(folder.glob("*/*.jsonl"))]
-    for name in set(names) - set(known):
-        raise unknown("recorded sweep", name, known)
-    records = (record for name in names for record in read_records(folder / f"{name}.jsonl")[0])
-    return to_frame({record["key"]: record for record in records}.values(), calibration)

@@ -40,6 +40,7 @@ class _Line(BaseModel):
     revision: str | None
     dtype: str | None
     server: str | None = None
+    versions: dict[str, str] = {}
     design: str
     format: str
     shots: int

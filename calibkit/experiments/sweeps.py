@@ -71,11 +71,13 @@ def sweep(
     class_prior : dict, optional
         Each class's share of the data, for every method but "none".
     formats : str or list of str
-        Names of the task's formats. "all" is every one but the default.
+        Names of the task's formats. "all" is every one but the default. "several" is the same,
+        except that a task with no others gets a few general ones.
     orders : int
         How many orders of each set of examples to try.
     patterns : str or list of str
-        The examples' classes, such as "PPPN", in place of `shots`. See ``Task.letters``.
+        The examples' classes, such as "PPPN", in place of `shots`. See ``Task.letters``. "all"
+        is the 16 patterns of four examples from the first and the last class.
     content_free : list of str, optional
         The content-free inputs, in place of the task's.
     out : str or path, optional
@@ -100,11 +102,12 @@ def sweep(
     marked = {name: (one, identify(name, one)) for name, one in (estimators or {}).items()}
     if taken := marked.keys() & METHODS.keys():
         raise CalibkitError(f"{min(taken)!r} names a method. Give the estimator another name.")
-    comparison, tasks = Comparison(calibration, class_prior, marked), as_tasks(task)
+    comparison = Comparison(calibration, class_prior, marked)
+    tasks = [load_task(one) for one in named_tasks(task)]
     if not comparison.methods:
         raise CalibkitError("Name a calibration method too, such as 'none', to compare with.")
     for one in tasks:
-        design.cells(one.name, one.formats)
+        design.cells(design.prepare(one))
         comparison.check(one.name, one.classes)
     for method in comparison.methods if class_prior is None else []:
         method.announce(None)
@@ -140,14 +143,14 @@ def sweep(
     return comparison.frame(done[key] for key in runs)
 
 
-def as_tasks(given: Tasks) -> list[Task]:
-    """Load the tasks that a user has named."""
+def named_tasks(given: Tasks) -> list[Any]:
+    """The tasks that a user has given, or their names, as a list."""
     names = listed(
         name for one in listed(given) for name in (PAPER_TASKS if one == "all" else [one])
     )
     if not names:
         raise CalibkitError("Name at least one task, such as sst2.")
-    return [name if isinstance(name, Task) else load_task(name) for name in names]
+    return names
 
 
 def _plan(

@@ -11,6 +11,7 @@ from calibkit.files import PathLike
 from calibkit.models.protocol import Model, chat_of, generates, require_generation, reveals_hidden
 
 __all__ = [
+    "PINNED",
     "Model",
     "as_model",
     "chat_of",

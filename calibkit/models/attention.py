@@ -19,7 +19,7 @@ from transformers.masking_utils import sdpa_mask
 
 from calibkit.models import onednn
 
-BLOCK = 16
+BLOCK = 32
 """Neighbouring tokens have nearly the same ancestors, so this many share one list of keys."""
 
 MOST_SCORES = 1_000_000
@@ -34,7 +34,7 @@ class Step:
     """One forward pass over a tree's newest tokens."""
 
     prefix: Memory
-    tree: Memory
+    tree: Memory | None  # None if no later pass will need this one's keys and values
     sees: NDArray[np.bool_]  # which of the tree's tokens (columns) each new token (row) sees
     positions: NDArray[np.int64]  # of all the tree's tokens
     read: Tensor  # the new tokens whose output is needed
@@ -50,7 +50,8 @@ class Step:
             filled = np.pad(sees, ((0, -len(sees) % BLOCK), (0, 0)), mode="edge")
             by_block = filled.reshape(-1, BLOCK, sees.shape[1])
             seen = by_block.any(axis=1)
-            keys = np.argsort(~seen, axis=1, kind="stable")[:, : seen.sum(axis=1).max()].copy()
+            most = -(-seen.sum(axis=1).max() // 16) * 16  # the kernel works on 16 at a time
+            keys = np.argsort(~seen, axis=1, kind="stable")[:, :most].copy()
             visible = np.take_along_axis(by_block, keys[:, None, :], axis=2)
             self._blocks[window] = torch.from_numpy(keys).to(like.device), _mask(visible, like)
         return self._blocks[window]
@@ -71,11 +72,10 @@ def attend(
     window, cap = options.get("sliding_window"), options.get("softcap")
     kernel = _flash if query.device.type == "cpu" and _FLASH and not cap else _portable
 
-    remember(step.tree, module, key, value)
+    if step.tree is not None:
+        key, value = remember(step.tree, module, key, value)
     keys, mask = step.blocks(window, query)
-    key, value = (
-        t.index_select(0, keys.flatten()).unflatten(0, keys.shape) for t in step.tree[module]
-    )
+    key, value = (t.index_select(0, keys.flatten()).unflatten(0, keys.shape) for t in (key, value))
     padded = pad(query, (0, 0, 0, 0, 0, -count % BLOCK)) if count % BLOCK else query
     near, mass = kernel(padded.unflatten(0, (-1, BLOCK)), key, value, scale, mask, cap)
     near, mass = (
@@ -96,11 +96,12 @@ def attend(
     return near.lerp_(far, torch.sigmoid(far_mass - mass)[..., None].to(near.dtype)), None
 
 
-def remember(memory: Memory, module: Any, key: Tensor, value: Tensor) -> None:
-    """Add new tokens' keys and values to a layer's."""
+def remember(memory: Memory, module: Any, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    """Add new tokens' keys and values to a layer's, and give them all."""
     if module in memory:
         key, value = torch.cat([memory[module][0], key]), torch.cat([memory[module][1], value])
     memory[module] = key, value
+    return key, value
 
 
 def _mask(visible: NDArray[np.bool_], like: Tensor) -> Tensor:
@@ -152,6 +153,4 @@ def _portable(
 
 
 AttentionInterface.register("calibkit", attend)
-AttentionMaskInterface.register(
-    "calibkit", lambda **options: None if STEP.get(None) else sdpa_mask(**options)
-)
+AttentionMaskInterface.register("calibkit", sdpa_mask)

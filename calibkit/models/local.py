@@ -42,6 +42,8 @@ class LocalModel:
         self.window: int = limit if limit > 0 else UNSTATED_WINDOW
         self.encoder, self._tokenizer = Encoder(name, tokenizer), tokenizer
         self.chat: Chat | None = None
+        self.parameters: int = network.num_parameters(exclude_embeddings=True)
+        self.on_gpu: bool = network.device.type != "cpu"
         self.engine = (PackedEngine if can_pack(config) else PlainEngine)(network.eval())
         if not can_pack(config):
             warn(
@@ -55,9 +57,7 @@ class LocalModel:
     def faster_in_bfloat16(self) -> bool:
         """Whether this processor has instructions for bfloat16, which the model is not using."""
         native = any(processor().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-        return (
-            native and self.engine.network.device.type == "cpu" and "32" in self.settings["dtype"]
-        )
+        return native and not self.on_gpu and "32" in self.settings["dtype"]
 
     def __repr__(self) -> str:
         return f"<model {self.name}>"

@@ -52,14 +52,15 @@ class PackedEngine(PlainEngine):
         first, last = requests[order[0]].tokens, requests[order[-1]].tokens
         start = min(shared_length(first, last), *(len(tokens) - n for tokens, n, _ in requests))
         for group, prefix in _packs(requests, order, start, self.size):
-            yield group, Tree(self.network, self._run_prefix(prefix), len(prefix)).read
+            tree = Tree(self.network, self._run_prefix(prefix), len(prefix), grows=more > 0)
+            yield group, tree.read
 
     def _run_prefix(self, tokens: list[int]) -> Memory:
         known, memory = self._prefix
         done = shared_length(known, tokens)
         memory = {layer: (k[:done], v[:done]) for layer, (k, v) in memory.items() if done}
         for start in range(done, len(tokens), self.size):
-            tree = Tree(self.network, memory, start)
+            tree = Tree(self.network, memory, start, grows=True)
             tree.run([Request(tokens[: start + self.size])])
             for layer, (key, value) in tree.memory.items():
                 remember(memory, layer, key.contiguous(), value.contiguous())
@@ -93,10 +94,13 @@ def _packs(
 
 
 class Tree:
-    """The distinct tokens of some requests, from position `start` on."""
+    """The distinct tokens of some requests, from position `start` on.
 
-    def __init__(self, network: Any, prefix: Memory, start: int) -> None:
-        self.network, self.prefix, self.start = network, prefix, start
+    Only a tree that `grows` keeps its keys and values, and can be run again with more tokens.
+    """
+
+    def __init__(self, network: Any, prefix: Memory, start: int, grows: bool) -> None:
+        self.network, self.prefix, self.start, self.grows = network, prefix, start, grows
         self.memory: Memory = {}
         self.children: dict[tuple[int, int], int] = {}
         self.sees = np.zeros((0, 0), dtype=bool)
@@ -136,10 +140,13 @@ class Tree:
         ids, positions, _ = torch.tensor(nodes, device=device).T[:, None]
         read = torch.tensor(list(rows), dtype=torch.long, device=device)
         self.positions += [position for _, position, _ in nodes]
-        step = Step(self.prefix, self.memory, self.sees[old:], np.array(self.positions), read)
+        memory = self.memory if self.grows else None
+        step = Step(self.prefix, memory, self.sees[old:], np.array(self.positions), read)
         undo, body = STEP.set(step), self.network.get_decoder()
         try:
-            output = body(input_ids=ids, position_ids=positions, use_cache=False)
+            # Given a mask of four dimensions, transformers builds none. `attend` has its own.
+            mask = torch.zeros(1, 1, 1, 1, device=device)
+            output = body(ids, attention_mask=mask, position_ids=positions, use_cache=False)
         finally:
             STEP.reset(undo)
         return output.last_hidden_state[0, read], where

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt
 from calibkit.tasks.readers import READERS, fetch, lama_templates, shuffled
 from calibkit.tasks.task import Format, Task
 
-__all__ = ["PAPER_TASKS", "Task", "load_task", "make_task", "read_definition", "task_names"]
+__all__ = ["PAPER_TASKS", "Task", "load_task", "make_task", "outline_task", "task_names"]
 
 PAPER_TASKS = (
     *("sst2", "agnews", "trec", "dbpedia", "rte", "cb"),
@@ -57,13 +57,14 @@ def task_names() -> list[str]:
     return sorted(path.stem for path in data_path("tasks").glob("*.toml"))
 
 
-def load_task(name: PathLike) -> Task:
+def load_task(name: PathLike | Task) -> Task:
     """Load a task, downloading its data if need be.
 
     Parameters
     ----------
     name : str or path
-        A name such as "sst2" or "sample_topic", or the path of a TOML file.
+        A name such as "sst2" or "sample_topic", or the path of a TOML file. A task is returned as
+        it is.
 
     Returns
     -------
@@ -76,6 +77,8 @@ def load_task(name: PathLike) -> Task:
     >>> task.classes, len(task.test)
     (['Negative', 'Positive'], 40)
     """
+    if isinstance(name, Task):
+        return name
     path, spec = read_definition(name)
     files = {
         role: path.parent / where if isinstance(where, str) else fetch(where.source, where.sha256)
@@ -92,6 +95,14 @@ def load_task(name: PathLike) -> Task:
     rows = _checked(train, test, f"file of {name_of(path)}", spec.codes, formats)
     answers = tuple(spec.content_free), spec.max_tokens, spec.top_k
     return Task(name_of(path.stem), *rows, formats, *answers, (path, *files.values()))
+
+
+def outline_task(name: str, formats: Iterable[str]) -> Task:
+    """A task with no rows, which needs no download. `formats` stand in for those in its data."""
+    spec = read_definition(name)[1]
+    own = {form: {"": Prompt(TEMPLATE)} for form in ["default", *formats]}
+    wording: Mapping[str, Any] = own if spec.reader == "lama" else _formats(spec)
+    return Task(name, pd.DataFrame(), pd.DataFrame(), wording, tuple(spec.content_free))
 
 
 def make_task(

@@ -7,6 +7,7 @@ from string import ascii_letters, digits
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from calibkit.errors import CalibkitError, some, unknown
 from calibkit.prompts import CONTENT_FREE, Prompt, Text
@@ -14,6 +15,13 @@ from calibkit.sampling import draw_spare
 
 Format = Mapping[str | None, Prompt]
 """A prompt without examples: under None, or one for each relation of a task that has relations."""
+
+GENERAL_FORMATS = {
+    "output": "Input: {text}\nOutput: {label}",
+    "question": "Q: {text}\nA: {label}",
+    "category": "{text}\nCategory: {label}",
+    "arrow": "{text} => {label}",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +68,18 @@ class Task:
             prompt, examples=list(zip(inputs(chosen, prompt), chosen["label"], strict=True))
         )
 
+    def reworded(self) -> "Task":
+        """The task with its own formats or, if it has only the default, with some general ones."""
+        if len(self.formats) > 1 or None not in self.formats["default"]:
+            return self
+        prompt = self.prompt()
+        text = "\n".join(f"{{{name}}}" for name in prompt.fields)
+        templates = {"own": prompt.template} | {
+            name: template.replace("{text}", text) for name, template in GENERAL_FORMATS.items()
+        }
+        formats = {name: {None: replace(prompt, template=one)} for name, one in templates.items()}
+        return replace(self, formats={**self.formats, **formats})
+
     def draw(self, shots: int, seed: int, relation: str | None = None) -> list[int]:
         """Training rows, drawn as the paper does: at random, and not balanced."""
         pool = self.train.index.to_numpy()
@@ -97,6 +117,12 @@ class Task:
             return self.test.head(size)
         rows = self.test[self.test["relation"].isin(list(self.formats[format]))]
         return take_turns(rows).head(size)
+
+    def first_rows(self, count: int) -> tuple[list[Text], NDArray[np.int64]]:
+        """The first test rows' inputs, as strings if they have one field, and their classes."""
+        rows, prompt = self.test.head(count), self.prompt()
+        texts = inputs(rows, prompt) if prompt.fields[1:] else list(rows[prompt.fields[0]])
+        return texts, np.array([self.classes.index(label) for label in rows["label"]])
 
     def keeping(self, keep: Callable[[str], bool]) -> "Task":
         """The task with only some answers. Rows keep their numbers."""

@@ -33,7 +33,7 @@ def grid_explorer(grid: pd.DataFrame) -> Panel:
         "model": menu("Model", list(grid["model"].unique())),
         "methods": menu("Method", methods),
     }
-    return Panel(controls, render)
+    return Panel(controls, render, "Choose a task and a model, to see every run behind its cell.")
 
 
 def mix_explorer(board: pd.DataFrame) -> Panel:
@@ -47,7 +47,7 @@ def mix_explorer(board: pd.DataFrame) -> Panel:
             f"SST-2 with about {negative}% negative reviews, {model}. Most accurate: "
             f"{means.idxmax()}, {means.max():.0%}. Least: {means.idxmin()}, {means.min():.0%}."
         )
-        return View(text, plots.by_method(runs, f"{negative}% negative: each point is one prompt"))
+        return View(text, plots.by_method(runs))
 
     mixes = sst2.groupby("model", sort=False)["negative"].nunique()
     options = [(f"{share:.0f}%", int(share)) for share in sorted(sst2["negative"].unique())]
@@ -57,4 +57,4 @@ def mix_explorer(board: pd.DataFrame) -> Panel:
             options=options, description="Negative reviews", continuous_update=False, **WIDE
         ),
     }
-    return Panel(controls, render)
+    return Panel(controls, render, "Drag the mix to the right, and see which methods hold.")

@@ -67,7 +67,7 @@ class TablePanel(Panel):
             "kind": menu("Save as", [".csv", ".xlsx", ".tsv", ".jsonl"]),
         }
         self._settling = False
-        super().__init__(controls, self._describe)
+        super().__init__(controls, self._describe, "")
         actions = {"Preview": self._preview, "Diagnose": self._diagnose, "Classify": self._classify}
         self.buttons = {name: self._button(name, action) for name, action in actions.items()}
         limit = ipywidgets.Label(

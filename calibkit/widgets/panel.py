@@ -1,4 +1,4 @@
-"""What every widget has: controls, a view of their result, and errors as sentences."""
+"""What every live panel has: controls, a view of their result, and errors as sentences."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -7,31 +7,35 @@ from html import escape
 from typing import Any
 
 import ipywidgets
+import pandas as pd
 from IPython.display import display
 
 from calibkit.chart import Chart
 from calibkit.errors import CalibkitError, CalibkitWarning
-from calibkit.prompts import Prompt
+from calibkit.models import PINNED, Model
 
-MOST_CHARACTERS = 500
+MOST_CHARACTERS = 2000
 """Typed text may be this long, so that a widget answers promptly."""
 
-WIDE = {"style": {"description_width": "11em"}, "layout": {"width": "42em", "max_width": "95%"}}
+WIDE = {"style": {"description_width": "11em"}, "layout": {"width": "52em", "max_width": "95%"}}
 _TEXT = "line-height:1.4;white-space:pre-wrap;overflow-wrap:anywhere"
-_BOX = f"{_TEXT};background:#8881;padding:.6em"
+_STILL = "<p><i>This is a still picture of a widget. Run the notebook to use it.</i></p>"
 
 
 @dataclass(frozen=True)
 class View:
+    """What a panel shows. `more` is HTML that is escaped already."""
+
     text: str
     chart: Chart | None = None
     prompt: str = ""
+    more: str = ""
 
-    def html(self) -> str:
-        parts = [f'<div class="summary" style="{_TEXT}">{escape(self.text)}</div>']
-        if self.chart:
-            parts.append(self.chart.html())
-        return "".join(parts) + (boxed(self.prompt, "prompt") if self.prompt else "")
+    def html(self, image: str | None = None) -> str:
+        """`image` is the chart's element, if it has been drawn already."""
+        image = image or (self.chart.html() if self.chart else "")
+        prompt = boxed(self.prompt, "prompt") if self.prompt else ""
+        return paragraph(self.text, "summary") + image + prompt + self.more
 
     def _ipython_display_(self) -> None:
         print("\n\n".join(filter(None, [self.text, self.prompt])))
@@ -39,8 +43,39 @@ class View:
             display(self.chart)
 
 
+def paragraph(text: str, name: str) -> str:
+    """Text as HTML, under the class `name`."""
+    return f'<div class="{name}" style="{_TEXT};margin:.5em 0">{escape(text)}</div>'
+
+
 def boxed(text: str, name: str) -> str:
-    return f'<pre class="{name}" style="{_BOX};max-height:22em;overflow:auto">{escape(text)}</pre>'
+    """The same in a box. A long text starts scrolled to its end, where a prompt has its input."""
+    box = "display:flex;flex-direction:column-reverse;max-height:18em;overflow:auto"
+    inside = f'<pre class="{name}" style="{_TEXT};margin:0;background:none">{escape(text)}</pre>'
+    return f'<div style="{box};background:#8882;padding:.6em;margin:.5em 0">{inside}</div>'
+
+
+def tabled(title: str, table: pd.DataFrame, name: str) -> str:
+    """A table under a title, which scrolls if it is long."""
+    cells = table.to_html(index=False, border=0, justify="left")
+    for tag in ("<td", "<th"):
+        cells = cells.replace(f"{tag}>", f'{tag} style="text-align:left;padding:1px 10px 1px 0">')
+    box = f'<div class="{name}" style="max-height:14em;overflow:auto;line-height:1.4">{cells}</div>'
+    return f'<div style="margin-top:.6em"><b>{escape(title)}</b></div>{box}'
+
+
+def with_still(widget: Any, text: str, chart: Chart | None, page: Callable[[str], str]) -> Any:
+    """A widget's output, with a picture for readers who have no kernel.
+
+    `page` puts the chart's element in its place. Committed outputs keep all but the live view.
+    """
+    png = chart.png() if chart else ""
+    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+    return ({"image/png": png} if png else {}) | {
+        "application/vnd.jupyter.widget-view+json": view,
+        "text/html": page((chart.html(png) if chart else "") + _STILL),
+        "text/plain": text,
+    }
 
 
 def attempt(action: Callable[[], View]) -> View:
@@ -58,25 +93,38 @@ def attempt(action: Callable[[], View]) -> View:
 
 
 class Panel(ipywidgets.VBox):
-    """Shows `render(**values)` again whenever a control changes."""
+    """Shows `render(**values)` again whenever a control changes. `hint` says what to try."""
 
-    def __init__(self, controls: Mapping[str, Any], render: Callable[..., View]) -> None:
-        self.controls, self.render = controls, render
+    def __init__(self, controls: Mapping[str, Any], render: Callable[..., View], hint: str) -> None:
+        self.controls, self.render, self.settling = controls, render, False
         self.status, self.output = ipywidgets.HTML(layout={"height": "2em"}), ipywidgets.HTML()
-        super().__init__([*controls.values(), self.status, self.output])
+        self.hint = ipywidgets.HTML(paragraph(hint, "hint"))
+        super().__init__([self.hint, *controls.values(), self.status, self.output])
         self.add_class("calibkit")
         for control in controls.values():
             control.observe(self.refresh, "value")
         self.refresh()
 
-    def __repr__(self) -> str:
-        return "A widget. Run the notebook to use it."
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return with_still(self, self.view.text, self.view.chart, self.view.html)
 
     def refresh(self, change: object = None) -> None:
-        values = {name: control.value for name, control in self.controls.items()}
-        self.show(lambda: self.render(**values))
+        """Show the controls' result, unless the panel is `settling`: setting several itself."""
+        if not self.settling:
+            values = {name: control.value for name, control in self.controls.items()}
+            self.show(lambda: self.render(**values))
+
+    def set(self, **values: Any) -> None:
+        """Give several controls their values, without showing the result of each."""
+        self.settling = True
+        try:
+            for name, value in values.items():
+                self.controls[name].value = value
+        finally:
+            self.settling = False
 
     def show(self, action: Callable[[], View]) -> None:
+        """Show what an action gives, or why it failed."""
         self.status.value = "<progress></progress> Working"
         try:
             self.view = attempt(action)
@@ -86,33 +134,38 @@ class Panel(ipywidgets.VBox):
 
 
 def text_box(name: str, value: str = "", hint: str = "") -> Any:
+    """A line of text, which counts once Enter is pressed."""
     return ipywidgets.Text(
         value, description=name, placeholder=hint, continuous_update=False, **WIDE
     )
 
 
 def menu(name: str, options: Any, **more: Any) -> Any:
+    """A choice of one."""
     return ipywidgets.Dropdown(options=options, description=name, **WIDE, **more)
 
 
-def slider(name: str, value: int, most: int) -> Any:
-    return ipywidgets.IntSlider(value, 0, most, description=name, continuous_update=False, **WIDE)
+def button(name: str, action: Callable[[], object], **more: Any) -> Any:
+    """A button that calls `action`."""
+    made = ipywidgets.Button(description=name, **more)
+    made.on_click(lambda _: action())
+    return made
 
 
 def typed(text: str) -> str:
+    """The text of a control, if it is not too long."""
     if len(text) > MOST_CHARACTERS:
         raise CalibkitError(
-            f"That is {len(text):,} characters. Type at most {MOST_CHARACTERS} in a widget."
+            f"That is {len(text):,} characters. Type at most {MOST_CHARACTERS:,} in a box."
         )
     return text
 
 
-def with_words(prompt: Prompt, words: str) -> Prompt:
-    """The prompt with the label words typed, if any were."""
-    if not typed(words).strip():
-        return prompt
-    given = words.split(",")
-    if len(given) != len(prompt.words):
-        wanted = ", ".join(prompt.words) or "a task with classes; this one has open answers"
-        raise CalibkitError(f"Type one word, with commas between, for each of: {wanted}.")
-    return replace(prompt, labels=dict(zip(prompt.words, given, strict=True)))
+def model_options(model: Model) -> dict[str, Any]:
+    """The arguments that load this model again, beside its name."""
+    settings = model.settings
+    options = {"base_url": settings.get("server"), "chat": "chat" in settings}
+    options["dtype"] = settings.get("dtype", "").replace("float32", "")
+    if PINNED.get(model.name, settings.get("revision")) != settings.get("revision"):
+        options["revision"] = settings["revision"]
+    return {name: value for name, value in options.items() if value}

@@ -1,0 +1,39 @@
+// Calibration is a threshold. Each run also has the probability of each content-free input.
+
+function draw(root, data) {
+  const parts = frame(root, data);
+  let run = data.runs[data.start];
+  labelButtons(parts.controls, data, (pattern) => {
+    run = data.runs[pattern];
+    show();
+  });
+  const label = add(parts.controls, "label", {}, "Content-free input ");
+  const menu = keepKeys(add(label, "select"));
+  for (const name of data.inputs) add(menu, "option", {}, name);
+  const [before, after] = [BEFORE, AFTER].map((colour) => piles(parts.stage, data, 380, colour));
+  const marks = [before, after].map((chart) => {
+    chart.svg.classList.add("half");
+    chart.handle.remove();
+    const mark = add(chart.svg, "g", { class: "moves" });
+    add(mark, "path", { d: "M0 44 l-6 -11 h12 z", fill: AFTER });
+    return { mark, name: add(mark, "text", { y: 29 }, "content-free") };
+  });
+  pileLegend(parts, data);
+
+  function show() {
+    const cut = run.content_free[menu.selectedIndex];
+    for (const chart of [before, after]) chart.place(run.positive);
+    for (const { mark, name } of marks) {
+      move(mark, before.x(cut));
+      name.setAttribute("text-anchor", cut < 0.1 ? "start" : cut > 0.9 ? "end" : "middle");
+    }
+    before.title.textContent = `Before: ${before.cutAt(run.positive, 0.5)}`;
+    after.title.textContent = `After: ${after.cutAt(run.positive, cut)}`;
+    parts.summary.textContent =
+      `The content-free input gives ${data.classes[1]} a probability of ${cut.toFixed(2)}, ` +
+      "so calibration moves the threshold there.";
+  }
+
+  menu.onchange = show;
+  show();
+}

@@ -6,7 +6,6 @@ dependencies:
   - pytorch-cpu>=2.9
   - transformers>=5.17
   - anywidget
-  - charset-normalizer
   - defusedxml
   - diskcache
   - filelock
@@ -14,12 +13,14 @@ dependencies:
   - ipywidgets
   - jinja2
   - jupyterlab
+  - lxml
   - matplotlib-base
   - openpyxl
   - pandas
   - platformdirs
   - pooch
   - psutil
+  - pyarrow
   - pydantic
   - scikit-learn
   - scipy
@@ -28,4 +29,6 @@ dependencies:
   - xlsxwriter
   - pip
   - pip:
+      - chardet
+      - python-calamine
       - wordfreq

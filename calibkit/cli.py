@@ -38,12 +38,13 @@ Calibration = Annotated[
     str, Option(help="none, contextual, a later method of docs/methods.md, or module:function.")
 ]
 ClassPrior = Annotated[str | None, Option(help="The class mix, if known: ham=0.87,spam=0.13.")]
-Labels = Annotated[str | None, Option(help="The classes: a,b or, with words, 0=bad,1=good.")]
+Labels = Annotated[str | None, Option(help='The classes: a,b or "a, b",c or 0=bad,1=good.')]
 Column = Annotated[str | None, Option(help="A name, or a number from 1. Default: found if plain.")]
 Sheet = Annotated[str | None, Option(help="A workbook's sheet, by name or number from 1.")]
 Header = Annotated[
     bool | None, Option("--header/--no-header", help="Whether row 1 has names. Default: found.")
 ]
+Encoding = Annotated[str | None, Option(help="Such as cp1251. Default: detected.")]
 Template = Annotated[
     str | None, Option(help="With {text} or columns' names, then {label}. \\n is a line break.")
 ]
@@ -152,7 +153,7 @@ def run(
 @app.command()
 def classify(
     context: typer.Context,
-    input: Annotated[Path, Argument(help="CSV, TSV, xlsx, JSON, JSON Lines or one text a line.")],
+    input: Annotated[Path, Argument(help="CSV, a workbook, JSON, Parquet or one text a line.")],
     out: Annotated[Path | None, Option(help="A .csv, .tsv, .xlsx or .jsonl file.")] = None,
     examples: Annotated[Path | None, Option(help="Labelled rows. It may be the input.")] = None,
     labels: Labels = None,
@@ -161,6 +162,7 @@ def classify(
     sheet: Sheet = None,
     examples_sheet: Sheet = None,
     header: Header = None,
+    encoding: Encoding = None,
     template: Template = None,
     instruction: Instruction = None,
     shots: Shots = None,
@@ -174,6 +176,7 @@ def classify(
     calibration: Calibration = "contextual",
     class_prior: ClassPrior = None,
     content_free: ContentFree = None,
+    separator: Annotated[str, Option(help="What separates the cells of a .csv output.")] = ",",
     limit: Annotated[int | None, Option(help="Try this many rows, and estimate the rest.")] = None,
     show_prompt: Annotated[
         bool, Option("--show-prompt", help="Print the first row's exact prompt.")
@@ -199,6 +202,7 @@ def diagnose(
     label_column: Column = None,
     sheet: Sheet = None,
     header: Header = None,
+    encoding: Encoding = None,
     template: Template = None,
     instruction: Instruction = None,
     shots: Shots = None,

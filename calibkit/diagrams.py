@@ -61,7 +61,10 @@ def two_steps(run: Record) -> Chart:
     p, source = rows[np.argmax(now & ~was)], f"{run['model']} on {run['task']}: 1 run"
     tall = max(len(classes), 3)
     ax = _canvas(9.5, 1 + 0.42 * (tall + 2), 2 * (tall + 2))
-    steps = {"1. Measure the bias on a content-free input": p_cf, "2. Divide it out of any input": p}
+    steps = {
+        "1. Measure the bias on a content-free input": p_cf,
+        "2. Divide it out of any input": p,
+    }
     for step, (heading, before) in enumerate(steps.items()):
         top, after = step * (tall + 2) + 1.4, calibrate(before, p_cf)
         ax.text(1, top - 0.7, heading, va="center", weight="bold")

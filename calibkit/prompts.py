@@ -1,6 +1,7 @@
 """A prompt as a value: format, examples and their order."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -172,6 +173,17 @@ class Prompt:
                 "as a dictionary from each class to its word."
             )
         return self.words[label][0]
+
+
+def tidy(label: str) -> str:
+    """A label without stray spaces or invisible characters."""
+    return " ".join(re.sub("[\u200b\ufeff]", "", label).split())
+
+
+def canonical(label: str) -> str:
+    """The same for labels that differ only in case or spaces, or as 1 and 1.0."""
+    text = tidy(unicodedata.normalize("NFC", label)).casefold()
+    return re.sub(r"^([+-]?\d+)(\.0+|,00?)$", r"\1", text)
 
 
 def _names(template: str) -> list[str]:

@@ -15,14 +15,14 @@ from calibkit.files import replacing
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 
 
-def run(path: Path, datasets: bool = False) -> Any:
+def run(path: Path, datasets: bool = False, folder: Path | None = None) -> Any:
     """The notebook with new outputs. Prints its time and peak memory."""
     notebook = nbformat.read(path, as_version=4)
     client: Any = NotebookClient(notebook, record_timing=False, coalesce_streams=True)
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as empty:
         hidden = {} if datasets else {"CALIBKIT_DATA_MIRROR": empty}
-        with client.setup_kernel(env=os.environ | hidden, cwd=empty):
+        with client.setup_kernel(env=os.environ | hidden, cwd=folder or empty):
             for index, cell in enumerate(notebook.cells):
                 client.execute_cell(cell, index)
             seconds, peak = time.perf_counter() - start, peak_memory(client.km.provisioner.pid)

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -12,8 +13,11 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 from playwright.sync_api import expect, sync_playwright
 
+import calibkit
+from calibkit import findings
 from tests.parts import needs
 
 expect.set_options(timeout=180_000)
@@ -94,22 +98,27 @@ def run_all(page, name):
 
 class Widget:
     def __init__(self, element):
-        self.element = element
+        self.element, self.page = element, element.page
         self.summary, self.prompt = element.locator(".summary"), element.locator(".prompt")
 
+    def control(self, name):
+        return self.element.get_by_label(name, exact=True)
+
     def type(self, name, text):
-        box = self.element.get_by_label(name, exact=True)
-        box.fill(text)
-        box.press("Enter")
+        self.control(name).fill(text)
+        self.control(name).press("Enter")
 
     def choose(self, name, **option):
-        self.element.get_by_label(name, exact=True).select_option(**option)
+        self.control(name).select_option(**option)
+
+    def press(self, name):
+        self.element.get_by_role("button", name=name, exact=True).click()
 
     def slide(self, share):
         """Drag the slider to a share of its length."""
         handle = self.element.locator(".noUi-handle")
         handle.hover()
-        box, mouse = self.element.locator(".noUi-base").bounding_box(), self.element.page.mouse
+        box, mouse = self.element.locator(".noUi-base").bounding_box(), self.page.mouse
         mouse.down()
         mouse.move(box["x"] + share * box["width"], box["y"], steps=3)
         mouse.up()
@@ -125,83 +134,128 @@ class Widget:
     def photograph(self, name):
         """Set CALIBKIT_SCREENSHOTS to a folder, to look at each widget."""
         if folder := os.environ.get("CALIBKIT_SCREENSHOTS"):
+            self.page.wait_for_timeout(700)  # the dots take a moment to settle
             self.element.screenshot(path=Path(folder, f"{name}.png"))
 
 
-def count(widget, before):
-    return int(widget.summary.inner_text().split(before)[0].split()[-1])
+def percent(share):
+    return f"{round(100 * share, 1):g}%"
 
 
-def prompt_explorer(widget, folder):
-    expect(widget.summary).to_have_text("Prediction: Positive")
-    with widget.changing():
-        widget.type("Input", "A terrible, boring waste of time.")
-    expect(widget.summary).to_have_text("Prediction: Negative")
-    widget.photograph("prompt_explorer")
-    widget.type("Label words", "good, good")
-    expect(widget.summary).to_contain_text("have the same word")
-    widget.type("Label words", "")
-    widget.type("Input", MARKUP)
-    expect(widget.prompt).to_contain_text(MARKUP)
-    assert widget.element.locator("b, img[src=x]").count() == 0
-    widget.slide(0)
-    expect(widget.prompt).not_to_contain_text("terrific cast")
-    widget.choose("Task", label="Birthplace")
+def every_prompt(widget, folder):
+    orders = calibkit.experiment("sst2", seeds=range(10), orders=24)
+    accuracy = orders.pivot_table("accuracy", ["seed", "order"], "calibration")
+    switch, dots = widget.element.get_by_role("switch"), widget.element.locator(".dot")
+    places = []
+    for method, on in (("contextual", True), ("none", False)):
+        switch.set_checked(on)
+        worst = widget.element.locator(".caption").nth(3)
+        expect(worst).to_have_text(f"worst {percent(accuracy[method].min())}")
+        places.append(dots.evaluate_all("dots => dots.map(dot => dot.style.transform)"))
+    assert places[0] != places[1] and len(places[0]) > 10 + 240
+
+    def described(seed):
+        run = accuracy.loc[seed, "0-1-2-3"]
+        after = f"{percent(run['none'])} uncalibrated, {percent(run['contextual'])} calibrated"
+        return re.compile(rf"Set {seed} \((\w+tive ?){{4}}\): {after}")
+
+    dots.nth(3).hover()
+    expect(widget.summary).to_have_text(described(3))
+    widget.element.locator("svg").press("ArrowRight")
+    expect(widget.summary).to_have_text(described(4))
+    switch.press("Space")
+    expect(switch).to_be_checked()
+    widget.photograph("every_prompt")
+
+
+def set_pattern(widget, pattern):
+    """Gives that pattern's runs, before and after. It uses the pointer and the keys in turn."""
+    for place, letter in enumerate(pattern):
+        button = widget.element.locator("button").nth(place)
+        if not button.inner_text().startswith(letter):
+            button.press("Enter") if place % 2 else button.click()
+    return list(calibkit.experiment("sst2", seeds=0, patterns=pattern).itertuples())
+
+
+def shift(widget, folder):
+    title, chart = widget.element.locator(".title"), widget.element.locator("svg")
+
+    def shows(run, cut):
+        right = ((run.proba[:, 1] > cut) == run.gold).sum()
+        expect(title).to_contain_text(f"Threshold {cut:.2f}: {right} of 200 right")
+        expect(chart.locator("circle[fill=none]")).to_have_count(200 - right)
+
+    for pattern in ("NNNN", "PPPP", "PPPN"):
+        shows(run := set_pattern(widget, pattern)[0], 0.5)
+    chart.hover()
+    box, mouse = chart.bounding_box(), widget.page.mouse
+    mouse.down()
+    for cut in (0.2, 0.35):  # it must follow before the button is let go
+        mouse.move(box["x"] + box["width"] * (16 + 728 * cut) / 760, box["y"] + 100)
+        shows(run, cut)
+    mouse.up()
+    widget.element.get_by_role("slider").press("ArrowRight")
+    shows(run, 0.36)
+    widget.photograph("shift")
+
+
+def calibrated_threshold(widget, folder):
+    titles = widget.element.locator(".title")
+    for pattern in ("PPPP", "NNNN", "PPPN"):
+        runs = set_pattern(widget, pattern)
+        expect(titles).to_contain_text([f": {run.correct} of 200 right" for run in runs])
+    widget.photograph("calibrated_threshold")
+    widget.element.get_by_role("combobox").press("ArrowDown")
+    alone = calibkit.calibrate(runs[0].proba, np.exp(runs[0].record["content_free_log_probs"][0]))
+    expect(titles.last).to_contain_text(f"After: {(alone.argmax(1) == runs[0].gold).sum()} of")
+
+
+def prompt_lab(widget, folder):
+    """It opens on the notebooks' worked prompt."""
+    tried = calibkit.experiment("sample_reviews", patterns="all", seeds=range(4))
+    before, after = tried[tried["key"] == findings.worked_run(tried)["key"]].itertuples()
+    counts = f"{before.correct} are right before calibration and {after.correct} after"
+    expect(widget.summary).to_contain_text(counts)
+    flips = widget.element.locator(".flips tbody tr")
+    expect(flips).to_have_count(int((before.predicted != after.predicted).sum()))
+    widget.photograph("prompt_lab")
+
+    lines, last = widget.element.locator(".example"), widget.control("Example 4").input_value()
+    lines.nth(3).get_by_role("button", name="Up").click()
+    expect(widget.control("Example 3")).to_have_value(last)
+    expect(widget.summary).to_contain_text("Press Score")
+    widget.type("Example 1", MARKUP)
+    lines.first.get_by_role("combobox").select_option(label="Negative")
+    expect(widget.prompt).to_contain_text(f"{MARKUP}\nSentiment: Negative")
+    assert widget.element.locator("img[src=x]").count() == 0
+    widget.type("Label words", "zqxv, wkjh")
+    expect(widget.summary).to_contain_text("not English")
+    widget.type("Label words", "good")
+    expect(widget.summary).to_contain_text("Under Label words, type one each")
+
+    widget.choose("Task", label="sample_facts")
     expect(widget.prompt).to_contain_text("was born in")
+    expect(widget.control("Input")).not_to_have_value(re.compile("film|\\."))
+    widget.element.get_by_role("button", name="Score").press("Enter")
+    expect(widget.element.locator(".tries tbody tr")).to_have_count(2)
+    widget.choose("Task", label="sample_news")
+    expect(widget.control("Label words")).to_have_value("World, Sports, Business, Technology")
+    for count in range(5, 9):
+        widget.press("Add an example")
+        expect(lines).to_have_count(count)
+    widget.type("Input", "The very last words")
+    expect(widget.prompt).to_contain_text("The very last words")
+    box, text = widget.prompt.locator("..").bounding_box(), widget.prompt.bounding_box()
+    assert text["height"] > box["height"]
+    assert text["y"] + text["height"] <= box["y"] + box["height"]
 
 
-def example_explorer(widget, folder):
-    expect(widget.summary).to_contain_text("of 24 model-written reviews right")
+def fact_lab(widget, folder):
+    expect(widget.summary).to_contain_text("Of 24 test rows")
+    widget.photograph("fact_lab")
     with widget.changing():
-        widget.choose("Order", label="ADBC")
-    expect(widget.prompt).to_contain_text(
-        "terrific cast.\nSentiment: Positive\n\nReview: Beautifully"
-    )
-    widget.photograph("example_explorer")
-    widget.choose("Example A", index=5)
-    expect(widget.prompt).to_contain_text("Loud, messy")
-    widget.choose("Format", index=11)
-    expect(widget.prompt).to_contain_text("I hated the movie.")
-
-
-def pattern_explorer(widget, folder):
-    before = count(widget, " are called")
-    with widget.changing():
-        widget.choose("Last label", label="Negative")
-    assert count(widget, " are called") < before
-    widget.photograph("pattern_explorer")
-
-
-def threshold_explorer(widget, folder):
-    before = count(widget, " are called")
-    with widget.changing():
-        widget.slide(0.96)
-    assert count(widget, " are called") < before
-    widget.photograph("threshold_explorer")
-    with widget.changing():
-        widget.choose("Examples' labels", label="NNNN")
-
-
-def calibration_explorer(widget, folder):
-    widget.photograph("calibration_explorer")
-    with widget.changing():
-        widget.type("Content-free input", "A wonderful masterpiece!")
-    with widget.changing():
-        widget.element.get_by_label("Calibrate").uncheck()
-    expect(widget.summary).to_contain_text("W = diag(1.00, 1.00)")
-    widget.type("Content-free input", "long " * 5000)
-    expect(widget.summary).to_contain_text("Type at most")
-    widget.type("Content-free input", "")
-    expect(widget.summary).to_contain_text("of 40 model-written")
-
-
-def fact_explorer(widget, folder):
-    with widget.changing():
-        widget.type("Subject", "Victor Hugo")
-    expect(widget.prompt).to_contain_text("Victor Hugo was born in")
-    widget.photograph("fact_explorer")
-    widget.slide(0)
-    expect(widget.prompt).to_have_text("Victor Hugo was born in")
+        widget.type("Input", "Niels Bohr")
+    expect(widget.summary).to_contain_text("'Copenhagen' uncalibrated")
 
 
 def grid_explorer(widget, folder):
@@ -249,7 +303,7 @@ def table_panel(widget, folder):
     expect(widget.prompt).to_contain_text("Text: So sad\nLabel: <i>sad</i>")
     press("Classify")
     with download().open(encoding="utf-8-sig") as file:
-        last = list(csv.DictReader(file))[-1]
+        last = list(csv.DictReader(file, delimiter=";"))[-1]
     assert (last["no"], last["note"]) == ("011", f"'={MARKUP}") and last["predicted"] in ("0", "1")
     expect(widget.prompt).to_contain_text("--text-column note")
     expect(widget.prompt).to_contain_text("--model HuggingFaceTB/SmolLM2-135M")
@@ -267,12 +321,13 @@ def table_panel(widget, folder):
 
 
 WIDGETS = {
-    "01_in_context_learning": [prompt_explorer],
-    "02_prompt_sensitivity": [example_explorer],
-    "03_bias_diagnosis": [pattern_explorer, threshold_explorer],
-    "04_contextual_calibration": [calibration_explorer],
-    "05_generation_tasks": [fact_explorer],
+    "01_in_context_learning": [prompt_lab],
+    "02_prompt_sensitivity": [every_prompt, prompt_lab],
+    "03_bias_diagnosis": [shift],
+    "04_contextual_calibration": [calibrated_threshold, every_prompt, prompt_lab],
+    "05_generation_tasks": [fact_lab],
     "06_reproducing_the_paper": [grid_explorer],
     "07_beyond_the_paper": [mix_explorer],
     "08_your_own_data": [table_panel],
 }
+EXPLORABLES = (every_prompt, shift, calibrated_threshold)

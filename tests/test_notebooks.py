@@ -26,12 +26,29 @@ def test_every_notebook_has_its_widgets_tried():
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_each_number_in_the_text_is_printed_by_a_cell_beside_it(path):
     cells = nbformat.read(path, 4).cells
-    assert cells[-1].source.count("<details>") == 3
     for place, cell in enumerate(cells):
         if cell.cell_type == "markdown":
-            prose = re.sub(r"(?s)```.*?```|`.*?`|\]\(.*?\)|\*\*\d\.\*\*", "", cell.source)
+            prose = re.sub(r"(?s)\$\$.*?\$\$|\$.*?\$|`.*?`|\]\(.*?\)|\*\*\d\.\*\*", "", cell.source)
             beside = " ".join(map(printed, cells[max(place - 2, 0) : place + 3]))
             assert set(re.findall(NUMBER, prose)) <= set(re.findall(NUMBER, beside)), cell.source
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_each_exercise_has_a_check_and_a_solution_that_holds(path):
+    """A solution that does not hold prints why, and nbval compares what it prints."""
+    cells = nbformat.read(path, 4).cells[-9:]
+    for question, check, solution in zip(cells[::3], cells[1::3], cells[2::3], strict=True):
+        assert question.cell_type == "markdown" and check.source.endswith("exercise.check(...)")
+        assert "exercise.solution(" in solution.source and solution.execution_count
+        assert solution.metadata.jupyter.source_hidden and not solution.outputs
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_committed_outputs_have_described_pictures_and_no_dead_widget(path):
+    outputs = [out for cell in nbformat.read(path, 4).cells for out in cell.get("outputs", [])]
+    assert "widget-view" not in str(outputs) and "stderr" not in str(outputs)
+    for data in (out.data for out in outputs if "image/png" in out.get("data", {})):
+        assert len(re.search(r'alt="(.*?)"', data["text/html"], re.DOTALL)[1]) > 40
 
 
 def test_nbval_fails_on_a_changed_accuracy_but_not_on_a_changed_timing(tmp_path):

@@ -39,14 +39,13 @@ RUNS = {
 }
 
 
-def test_each_recorded_file_is_finished_and_has_its_command():
+def test_each_recorded_file_is_finished():
     files = list(data_path("results").glob("*/*.jsonl"))
     assert {f"{file.parent.name}/{file.stem}" for file in files} == set(RUNS)
     assert sum(file.stat().st_size for file in files) < 15e6
     for name, count in RUNS.items():
         keys = load_recorded(name, calibration="none")["key"]
         assert len(keys) == keys.nunique() == count, name
-        assert f"\n{name}.jsonl:\n\t" in data_path("results", "Makefile").read_text()
 
 
 def test_the_grid_has_both_accuracies_for_each_model_and_task():

@@ -1,17 +1,19 @@
 """Installs and whole notebooks: `make check-release`. The installs test the last commit."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 
 import nbformat
 import psutil
 import pytest
 
-from scripts import pin_release, refresh_notebooks
+from scripts import build_site, pin_release, refresh_notebooks
 from tests import browser
 from tests.parts import ROOT, needs
 
@@ -33,6 +35,47 @@ def test_a_released_notebook_and_its_exercises_run_unchanged(number, tmp_path):
     cells = refresh_notebooks.run(tmp_path / "released.ipynb").cells
     shown = json.dumps([cell.get("outputs", []) for cell in cells])
     assert '"stderr"' not in shown and "did not work" not in shown
+
+
+OWN_TASK = """topics = calibkit.load_task("sample_news")
+TASK = calibkit.make_task(topics.train, topics.test[:40], name="mine")"""
+
+
+@pytest.mark.parametrize("change", ['MODEL = "openai-community/gpt2"', OWN_TASK], ids=["model", "task"])
+def test_the_first_four_notebooks_follow_their_first_cell(change, mirror, tmp_path):
+    """Only the figures of the fixed small prompt and datasets may stay as the task changes."""
+    for path in refresh_notebooks.NOTEBOOKS[:4]:
+        notebook = nbformat.read(path, 4)
+        notebook.cells[1].source += f"\n{change}"
+        nbformat.write(notebook, tmp_path / path.name)
+        started = time.perf_counter()
+        cells = refresh_notebooks.run(tmp_path / path.name, datasets=True, folder=tmp_path).cells
+        assert time.perf_counter() - started < 600 and "did not work" not in str(cells)
+        for old, new in zip(nbformat.read(path, 4).cells, cells, strict=True):
+            fixed = "TASK" in change and re.search("next_token|four|dbpedia|hotel", old.source)
+            if pictures(old) and not fixed:
+                assert pictures(new) and pictures(new) != pictures(old), old.source
+
+
+def pictures(cell):
+    """Each figure's description, which holds its numbers and names its model and task."""
+    return re.findall(r'(?s)<img src="data:[^"]*" alt="(.*?)"', str(cell.get("outputs")))
+
+
+def test_the_static_pages_work_with_no_kernel_and_no_network(tmp_path):
+    build_site.main(tmp_path)
+    for page in tmp_path.rglob("*.html"):
+        for link in re.findall(r'(?:href|src)="(?!https:|data:)([^"#]+)', page.read_text()):
+            assert (page.parent / link).exists(), (page, link)
+    with browser.chromium() as page:
+        page.on("request", lambda request: requests.append(request.url.partition(":")[0]))
+        requests = []
+        for name, uses in browser.WIDGETS.items():
+            page.goto((tmp_path / f"notebooks/{name}.html").as_uri())
+            assert "$" not in "".join(page.locator("main > p").all_inner_texts())
+            for number, use in enumerate(one for one in uses if one in browser.EXPLORABLES):
+                use(browser.Widget(page.locator(".calibkit-explorable").nth(number)), tmp_path)
+        assert set(requests) == {"file"}
 
 
 def test_a_wheel_and_a_git_url_install_and_run_from_any_folder(tmp_path):

@@ -1,17 +1,24 @@
 import csv
 import datetime
+import gzip
 import io
 import json
 import warnings
 import zipfile
 
 import openpyxl
+import pandas as pd
 import pytest
+import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calibkit import CalibkitError, CalibkitWarning, read_table
-from calibkit.tables import load_table, read, workbook, write_table
+from calibkit.own_data.dataset import Options, read_dataset
+from calibkit.tables import check_fits, load_table, read, workbook, write_table
+from calibkit.tables import table as limits
+from calibkit.tables.write import write_back
+from tests.parts import ROOT
 
 HEADER = ["id", "text", "label"]
 ROWS = [
@@ -75,6 +82,16 @@ WAYS = {
     "book.xlsx": book(Empty=[], Data=TABLE),
     "title.xlsx": book(Data=[["Our reviews"], [], *TABLE]),
     "column_a.xlsx": book(Data=WRAPPED),
+    "stray_cell.xlsx": book(Data=[{1: "id", 2: "text", 3: "label", 16_384: " "}, *ROWS]),
+    "single_quotes.csv": delimited(TABLE, ";", quotechar="'"),
+    "all_single_quotes.csv": delimited(TABLE, quotechar="'", quoting=csv.QUOTE_ALL),
+    "packed.csv.gz": gzip.compress(CLEAN.encode()),
+    "packed.jsonl.gz": gzip.compress("\n".join(map(json.dumps, RECORDS)).encode()),
+    "dataset.parquet": pd.DataFrame(RECORDS).to_parquet(),
+    "indexed.parquet": pd.DataFrame(RECORDS).set_index("id").to_parquet(),
+    "old.xls": (ROOT / "tests/data/tables/old.xls").read_bytes(),
+    "open.ods": (ROOT / "tests/data/tables/open.ods").read_bytes(),
+    "listed.jsonl": "\n".join(json.dumps(r | {"label": r["label"].split()}) for r in RECORDS),
 }
 
 
@@ -94,7 +111,7 @@ def test_each_way_of_saving_reads_as_the_clean_table(tmp_path, name):
     assert cells(tmp_path, name, WAYS[name]) == [header, *ROWS]
 
 
-pieces = st.sampled_from([*"ab ,;\"\t\n'é€|\\{", "NA", "007", "1.0", "text"])
+pieces = st.sampled_from([*"ab ,;\"\t\n'é€|\\{", "NA", "007", "1.0", "text", "_x000D_"])
 cell = st.lists(pieces, max_size=6).map("".join)
 
 
@@ -108,10 +125,9 @@ cell = st.lists(pieces, max_size=6).map("".join)
 )
 def test_random_tables_read_back(tmp_path_factory, rows, delimiter, encoding, line_end, quoting):
     text = delimited([HEADER, *rows], delimiter, quoting=quoting).replace("\n", line_end)
-    assert cells(tmp_path_factory.getbasetemp(), "random.csv", text.encode(encoding)) == [
-        HEADER,
-        *rows,
-    ]
+    given = {"encoding": encoding} if encoding == "cp1252" else {}  # one sign is too few to detect
+    found = cells(tmp_path_factory.getbasetemp(), "random.csv", text.encode(encoding), **given)
+    assert found == [HEADER, *rows]
 
 
 @given(
@@ -161,7 +177,7 @@ def test_what_is_written_reads_back(tmp_path_factory, rows, suffix):
         (
             "a.json",
             '[{"n": 1.10, "b": true, "o": {"k": [2.50]}, "z": null}]',
-            [[*"nboz"], ["1.10", "true", '{"k": [2.50]}', ""]],
+            [["n", "b", "o.k", "z"], ["1.10", "true", "2.50", ""]],
         ),
         (
             "a.csv",
@@ -169,6 +185,25 @@ def test_what_is_written_reads_back(tmp_path_factory, rows, suffix):
             [["text", "label"], ["A", ""], ["B", "x"], ["Dear all,\nhelp", ""]],
         ),
         ("a.json", '["one", "two"]', [["text"], ["one"], ["two"]]),
+        ("a.json", '[{"text": "Cut \\ud83d"}]', [["text"], ["Cut \ufffd"]]),
+        ("a.txt", "Late,and cold", [["column 1"], ["Late,and cold"]]),
+        ("a.csv", "Late and cold,bad", [["column 1", "column 2"], ["Late and cold", "bad"]]),
+        (
+            "a.txt",
+            "Fine\nComment, if any?\nOk",
+            [["column 1"], ["Fine"], ["Comment, if any?"], ["Ok"]],
+        ),
+        ("a.csv", "0,1\nFine,1\nPoor,0\n", [["0", "1"], ["Fine", "1"], ["Poor", "0"]]),
+        (
+            "a.csv",
+            "label,text\nb,'Tis fine\nc,'Tis odd'",
+            [["label", "text"], ["b", "'Tis fine"], ["c", "'Tis odd'"]],
+        ),
+        (
+            "a.json",
+            '{"text": "A long way round", "marks": [{"at": 2}, {"at": 7}]}',
+            [["text", "marks.at"], ["A long way round", "[2, 7]"]],
+        ),
     ],
 )
 def test_awkward_files_read_as_a_person_would_read_them(tmp_path, name, content, expected):
@@ -199,19 +234,15 @@ def test_a_doubtful_header_is_reported_and_can_be_settled(tmp_path):
             'text,label\nOk,a\n"Odd,a\nFine,b\nEnd",a\nNo,b\n',
             "line 3: a quote opens there",
         ),
-        ("a.csv", "text\nçà été\n".encode() + b"caf\xe9\n", "line 3: it is not valid UTF-8"),
-        (
-            "a.csv",
-            "text\n\u041e\u0447\u0435\u043d\u044c\n".encode("cp1251"),
-            "neither Unicode nor Windows-1252",
-        ),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-20], "Cannot read .* ended before"),
+        ("a.parquet", WAYS["dataset.parquet"][:-20], "damaged"),
         ("a.csv", "", "no rows"),
         ("a.csv", "text,label\n", "no rows"),
         ("a.csv", bytes(range(128)) * 9, "not text"),
         ("a.csv", "text\n" + "x" * 1_000_001, "line 2: a cell is over the limit"),
         ("a.jsonl", '{"text": "a"}\n{"text": oops}\n', "line 2: bad JSON"),
         ("a.jsonl", '{"text": "a", "text": "b"}', "same key twice"),
-        ("a.json", '[{"text": "\\ud800"}]', "not a table's"),
+        ("a.json", '[{"a": ' * 450 + "1" + "}]" * 450 + "]", "bad JSON"),
         ("a.xlsx", book(A=TABLE)[:900], "damaged"),
         ("a.xlsx", book(A=TABLE, B=TABLE), "sheets 'A', 'B'. Choose one with --sheet"),
     ],
@@ -224,7 +255,7 @@ def test_an_ambiguous_or_broken_file_names_its_line_and_cause(tmp_path, name, co
 
 def test_size_limits_are_enforced(tmp_path):
     with (tmp_path / "big.csv").open("wb") as file:
-        file.truncate(read.MAX_FILE_BYTES + 1)
+        file.truncate(limits.MAX_FILE_BYTES + 1)
     with pytest.raises(CalibkitError, match="over the limit of 500,000,000 bytes"):
         read_table(tmp_path / "big.csv")
     with zipfile.ZipFile(tmp_path / "big.xlsx", "w") as archive:
@@ -252,7 +283,7 @@ def test_dates_numbers_and_long_ids_survive_a_workbook(tmp_path):
     ]
     table = load_table(save(tmp_path, "a.xlsx", book(A=[[*"abcdef"], values])), header=True)
     assert table.rows == [
-        ["2024-02-01", "123456789012345", "12345678901234567890", "1.5", "TRUE", "42"]
+        ("2024-02-01", "123456789012345", "12345678901234567890", "1.5", "TRUE", "42")
     ]
     write_table(tmp_path / "b.xlsx", table.header, table.rows)
     assert list(list(openpyxl.load_workbook(tmp_path / "b.xlsx").active.values)[1]) == values
@@ -278,3 +309,172 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path, name):
     with pytest.raises(CalibkitError, match="No space left"):
         write_table(path, HEADER, rows())
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+SENTENCES = {
+    "cp1251": ["Комната была чистая и тихая", "Завтрак подали холодным", "Приедем ещё раз"],
+    "shift_jis": ["部屋はとても静かでした", "朝食が冷たかったです", "また泊まりたいと思います"],
+    "cp1254": ["Odamız çok temiz ve sessizdi", "Kahvaltı soğuk geldi", "Görevliler güler yüzlüydü"],
+    "cp1252": ["The café was lovely", "Not worth £90", "We won’t be back"],
+}
+
+
+@pytest.mark.parametrize("encoding", SENTENCES)
+def test_a_legacy_encoding_is_named_and_can_be_given(tmp_path, encoding):
+    rows = [["text"], *([text] for text in SENTENCES[encoding])]
+    content = delimited(rows).encode(encoding)
+    with pytest.warns(CalibkitWarning, match="is not Unicode, and was read as"):
+        assert cells(tmp_path, "a.csv", content) == rows
+    with warnings.catch_warnings(action="error"):
+        assert cells(tmp_path, "a.csv", content, encoding=encoding) == rows
+    with pytest.warns(CalibkitWarning, match="line 2: a broken character"):
+        cells(tmp_path, "a.csv", content, encoding="utf-8")
+    with pytest.raises(CalibkitError, match="Unknown encoding 'morse'"):
+        cells(tmp_path, "a.csv", content, encoding="morse")
+
+
+ANSWERS = [
+    ["The room was clean and very quiet.", "good"],
+    ["Our breakfast came late and cold.", "bad"],
+    ["We would gladly stay here again.", "good"],
+    ["Nobody picked up the phone at night.", "bad"],
+    ["The garden is a fine place to read.", "good"],
+    ["The lift was broken for three days.", "bad"],
+]
+DATED = [[f"2026-01-0{n + 1} 10:00:00", f"R_{n}x7", *row] for n, row in enumerate(ANSWERS)]
+QUESTIONS = ["How did you find your stay with us?", "Good or bad?"]
+CODES = [json.dumps({"ImportId": f"QID{n}"}) for n in range(4)]
+
+
+def job_reading(path, **options):
+    """Each labelled text with its class, as `classify` would take them."""
+    data = read_dataset(Options(path, examples=path, log=io.StringIO(), **options))
+    return [[*row.values, data.classes.codes[row.label]] for row in data.labelled]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["StartDate", "Id", "Q1", "Q2"], ["Start Date", "Id", *QUESTIONS], CODES, *DATED],
+        [["StartDate", "Id", "Q1", "Q2"], ["Start Date", "Id", *QUESTIONS], *DATED],
+        [["Q1", "Q2"], QUESTIONS, CODES[:2], *ANSWERS],
+        [["Start Date", "Id", *QUESTIONS], ["", "", "Open-Ended Response", "Response"], *DATED],
+    ],
+)
+def test_a_surveys_further_headings_are_no_answers(tmp_path, rows):
+    for name, content in {"a.csv": delimited(rows), "a.xlsx": book(A=rows)}.items():
+        with pytest.warns(CalibkitWarning, match="skipped the headings below the first"):
+            assert job_reading(save(tmp_path, name, content)) == ANSWERS
+
+
+@pytest.mark.parametrize("date", ["", "unknown"])
+def test_a_first_answer_with_no_date_is_no_heading(tmp_path, date):
+    rows = [["date", "id", "text", "label"], [date, *DATED[0][1:]], *DATED[1:]]
+    assert job_reading(save(tmp_path, "a.csv", delimited(rows))) == ANSWERS
+
+
+def test_a_first_label_that_looks_like_a_name_keeps_its_row(tmp_path):
+    rows = [["Is there parking", "question"], *ANSWERS]
+    assert job_reading(save(tmp_path, "a.csv", delimited(rows))) == rows
+
+
+@pytest.mark.parametrize("stamp", ["2026/01/0{} 9:10:07 AM GMT+1", "Jan {}, 2026 10:15 PM", "a-{}"])
+def test_a_timestamp_or_an_id_is_never_the_text(tmp_path, stamp):
+    short = [["Clean", "good"], ["Too cold", "bad"], ["Quiet", "good"], ["Noisy", "bad"]]
+    rows = [["When", "Your stay", "label"], *([stamp.format(n), *r] for n, r in enumerate(short))]
+    assert job_reading(save(tmp_path, "a.csv", delimited(rows))) == short
+    with pytest.raises(CalibkitError, match="holds the text"):
+        job_reading(save(tmp_path, "a.csv", delimited(row[::2] for row in rows)))
+
+
+@pytest.mark.parametrize(
+    "name, notes", [("Notes", ["ask", "dup"]), ("Ann", ["ask Bo again", "is it a repeat"])]
+)
+def test_a_nearly_empty_column_of_notes_is_never_the_labels(tmp_path, name, notes):
+    rows = [["text", name], *zip([text for text, _ in ANSWERS], notes + [""] * 4, strict=True)]
+    with pytest.raises(CalibkitError, match="holds the labels"):
+        job_reading(save(tmp_path, "a.csv", delimited(rows)))
+
+
+def annotated(text, *labels):
+    return {"data": {"text": text}, "marks": [{"kind": "choice", "value": {"picked": labels}}]}
+
+
+def test_nested_fields_are_columns_and_come_back_nested(tmp_path):
+    records = json.loads(json.dumps([annotated(*row) for row in ANSWERS]))
+    path = save(tmp_path, "a.json", json.dumps(records))
+    assert job_reading(path) == job_reading(path, label_column="marks.value.picked") == ANSWERS
+    write_back(tmp_path / "b.jsonl", load_table(path), [1], ["predicted"], [["bad"]], ",")
+    assert json.loads((tmp_path / "b.jsonl").read_text()) == records[1] | {"predicted": "bad"}
+    save(tmp_path, "a.json", json.dumps([*records, annotated("It was so so.", "good", "bad")]))
+    with pytest.raises(CalibkitError, match=r'line 7 has several labels, \["good", "bad"\]'):
+        job_reading(path)
+
+
+def test_a_label_with_a_comma_can_be_named(tmp_path):
+    rows = [[text, {"good": "yes, gladly", "bad": "no"}[label]] for text, label in ANSWERS]
+    path = save(tmp_path, "a.csv", delimited([["text", "label"], *rows]))
+    options = {"labels": '"yes, gladly"=yes, no', "class_prior": '"yes, gladly"=0.5,no=0.5'}
+    assert job_reading(path, **options) == rows
+
+
+def test_a_dataframe_is_read_as_a_file_is():
+    frame = pd.DataFrame({"text": ["One\r\ntwo", "Three", "Four"], "label": [1, 0, None]})
+    assert job_reading(frame) == [["One\ntwo", "1"], ["Three", "0"]]
+
+
+def rich_workbook(path):
+    with xlsxwriter.Workbook(path) as made:
+        sheet, other = made.add_worksheet("Reviews"), made.add_worksheet("Totals")
+        sheet.write("B1", "Our reviews")
+        for line, row in enumerate([["text", "label"], *ANSWERS], 2):
+            sheet.write_row(line, 1, row, made.add_format({"bold": line == 2}))
+            sheet.write_formula(line, 3, f"=LEN(B{line + 1})", value=len(row[0]))
+        sheet.write("D3", "length")
+        sheet.write("XFD4", "stray")
+        sheet.write_url("B4", "internal:Totals!A1", string="Typed as _x000D_ here")
+        sheet.set_column("B:B", 55)
+        other.write_formula("A1", "=SUM(Reviews!D4:D9)", value=205)
+        chart = made.add_chart({"type": "bar"})
+        chart.add_series({"values": "=Reviews!$D$4:$D$9"})
+        other.insert_chart("C1", chart)
+    return path
+
+
+def test_a_workbook_comes_back_whole_with_our_columns(tmp_path):
+    path, out = rich_workbook(tmp_path / "a.xlsx"), tmp_path / "b.xlsx"
+    table = load_table(path, "Reviews")
+    assert table.rows[0][0] == "Typed as _x000D_ here"
+    added = [["=1+1", limits.as_cell(0.5)], *[["_x000A_\x01", ""]] * 5]
+    write_back(out, table, range(6), ["predicted", "confidence"], added, ",")
+    old, new = zipfile.ZipFile(path), zipfile.ZipFile(out)
+    changed = [name for name in old.namelist() if old.read(name) != new.read(name)]
+    assert changed == ["xl/worksheets/sheet1.xml"]
+    sheet = openpyxl.load_workbook(out)["Reviews"]
+    assert [cell.value for cell in sheet[4][3:6]] == ["=LEN(B4)", "=1+1", 0.5]
+    assert sheet["E4"].data_type == "s" and sheet["B4"].hyperlink and sheet["B3"].font.bold
+    assert sheet.column_dimensions["B"].width > 55
+    again = read_table(out, sheet="Reviews")
+    assert list(again["predicted"]) == [row[0] for row in added] and again["length"][1] == "33"
+    with pytest.warns(CalibkitWarning, match="only the table's values"):
+        write_back(out, table, [0], ["predicted"], [["good"]], ",")
+
+
+def test_excels_limit_on_a_cell_counts_utf_16_units():
+    check_fits("a.xlsx", 1, [["é" * 32_767]])
+    with pytest.raises(CalibkitError, match="32,767 characters"):
+        check_fits("a.xlsx", 1, [["\N{GRINNING FACE}" * 16_384]])
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.parquet"])
+def test_the_size_limit_applies_to_the_unpacked_data(tmp_path, monkeypatch, name):
+    frame = pd.DataFrame({"text": [f"{n} {'x' * 9999}" for n in range(20)]})
+    (frame.to_csv if "csv" in name else frame.to_parquet)(tmp_path / name)
+    for module in (read, limits):
+        monkeypatch.setattr(module, "MAX_FILE_BYTES", 100_000)
+    with pytest.raises(CalibkitError, match="unpacked, is over the limit of 100,000 bytes"):
+        read_table(tmp_path / name)
+
+
+def test_repeated_column_names_are_numbered_past_those_in_use():
+    assert limits.fresh_names(["a", "A", "a_3", "a"], ["a_2"]) == ["a", "A_3", "a_3_2", "a_4"]

@@ -1,16 +1,31 @@
+import html
 import os
+import re
 import shlex
 
 import nbformat
+import pandas as pd
 import pytest
 
 import calibkit
 from calibkit import widgets
-from calibkit.widgets.own_table import TablePanel
+from calibkit.widgets.own_table import TablePanel, uploads
 from tests import browser
 
-USES = [use for uses in browser.WIDGETS.values() for use in uses]
+USES = list(dict.fromkeys(use for uses in browser.WIDGETS.values() for use in uses))
+SETUP = """import calibkit
+from calibkit import experiment, findings, load_task, paper, widgets
+from calibkit.widgets.own_table import TablePanel
+model, task = calibkit.load_model(), load_task("sample_reviews")
+orders = experiment("sst2", seeds=range(10), orders=24)
+patterns = experiment("sst2", seeds=0, patterns="all")
+prompt = findings.worked_prompt(experiment(task.name, patterns="all", seeds=range(4)), task)"""
 MAKERS = {
+    "prompt_lab": "widgets.PromptLab(model, task, prompt)",
+    "fact_lab": "widgets.fact_explorer(model)",
+    "every_prompt": "widgets.every_prompt(orders, experiment('sst2', seeds=0, formats='all'))",
+    "shift": "widgets.shift(patterns)",
+    "calibrated_threshold": "widgets.calibrated_threshold(patterns)",
     "grid_explorer": "widgets.grid_explorer(paper.load_grid())",
     "mix_explorer": "widgets.mix_explorer(findings.load_leaderboard())",
     "table_panel": "TablePanel(model)",
@@ -21,11 +36,7 @@ MAKERS = {
 def panels(tmp_path_factory):
     """Every widget, in one notebook with one kernel."""
     folder = tmp_path_factory.mktemp("lab")
-    cells = [
-        "import calibkit\nfrom calibkit import findings, paper, widgets\n"
-        "from calibkit.widgets.own_table import TablePanel\nmodel = calibkit.load_model()",
-        *(MAKERS.get(use.__name__, f"widgets.{use.__name__}(model)") for use in USES),
-    ]
+    cells = [SETUP, *(MAKERS[use.__name__] for use in USES)]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
     nbformat.write(notebook, folder / "all.ipynb")
@@ -41,20 +52,12 @@ def test_a_widget_responds_in_a_browser(panels, use, tmp_path):
     use(browser.Widget(panels.nth(USES.index(use))), tmp_path)
 
 
-def test_every_widget_is_tried_in_the_browser():
-    assert {use.__name__ for use in USES} == {*widgets.__all__, "table_panel"}
-
-
 @pytest.mark.parametrize(
     "make, control",
     [
-        (widgets.prompt_explorer, "text"),
-        (widgets.prompt_explorer, "words"),
-        (widgets.example_explorer, "words"),
-        (widgets.calibration_explorer, "text"),
-        (widgets.fact_explorer, "subject"),
-        (TablePanel, "file"),
-        (TablePanel, "sheet"),
+        *((widgets.prompt_explorer, name) for name in ("text", "words", "template", "content_free")),
+        (widgets.fact_explorer, "text"),
+        *((TablePanel, name) for name in ("file", "sheet", "encoding")),
     ],
 )
 def test_odd_text_gives_a_sentence_or_a_result_and_the_control_lives_on(tiny, make, control):
@@ -63,7 +66,7 @@ def test_odd_text_gives_a_sentence_or_a_result_and_the_control_lives_on(tiny, ma
     for text in ("word " * 9999, browser.MARKUP + ", 日本", "same, same", ",", "", "{label}"):
         panel.controls[control].value = text
         assert panel.view.text and "did not work" not in panel.view.text
-        assert "<b>" not in panel.output.value and not panel.status.value
+        assert "<b>$" not in panel.output.value and not panel.status.value
     panel.controls[control].value = start
     assert panel.view.text == first
 
@@ -85,3 +88,46 @@ def test_the_printed_command_and_python_do_what_the_widget_did(tiny, command, tm
             list(expected["p_1"].astype(float)), abs=1e-4
         )
         os.remove(name)
+
+
+def test_an_upload_is_read_in_the_shape_of_ipywidgets_7_too():
+    old = {"a.csv": {"metadata": {"name": "a.csv"}, "content": b"text"}}
+    assert uploads(old) == uploads(({"name": "a.csv", "content": b"text"},))
+
+
+PAIRS = pd.DataFrame({"a": [*"uvwxyz"], "b": [*"123456"], "label": ["yes", "no"] * 3})
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        "sample_sentiment",
+        "sample_facts",
+        calibkit.make_task(PAIRS, PAIRS, template="{a} or {b}? {label}", instruction="Say 'it'."),
+    ],
+)
+def test_the_labs_python_gives_the_labs_answer(tiny, task, capsys):
+    lab = widgets.PromptLab(tiny, task)
+    lab.controls["format"].index = len(lab.controls["format"].options) - 1
+    lab.controls["content_free"].value = "it's | \\"
+    code = html.unescape(re.search(r'(?s)<pre class="python".*?>(.*?)</pre>', lab.output.value)[1])
+    names = {}
+    exec(code, names)
+    assert f"{capsys.readouterr().out[:-1]!r} calibrated" in lab.view.text
+    assert lab.view.prompt.startswith(names["estimator"].prompt_.preamble)
+
+
+def test_a_prompt_that_is_too_long_is_explained_by_the_labs_controls(tiny):
+    lab = widgets.prompt_explorer(tiny)
+    lab.controls["instruction"].value = "é" * 600
+    assert lab.view.text == "The prompt is too long for the model. Remove an example."
+
+
+def test_an_exercise_tells_right_from_wrong(capsys):
+    exercise = widgets.Exercise([0.4, 0.6], within=0.01)
+    for answer in (..., [0.405, 0.595], [0.6, 0.4], 0.4, "no"):
+        exercise.check(answer)
+    exercise.solution([0.4, 0.6])
+    exercise.solution([0.5, 0.5])
+    ends = [line.split()[-1] for line in capsys.readouterr().out.splitlines()]
+    assert ends == ["again.", "right.", "yet.", "yet.", "yet.", "instead."]

@@ -1,5 +1,6 @@
 """What a method is: the evidence that it may read, and the one record that describes it."""
 
+import csv
 import inspect
 import os
 import sys
@@ -97,11 +98,11 @@ def prior_shares(given: ClassPrior | None, classes: Sequence[Any]) -> Scores | N
     example = f"as in {','.join(f'{name}=…' for name in names[:3])}"
     try:
         if isinstance(given, str):
-            items = [item.rsplit("=", 1) for item in given.split(",")]
+            items = [item.rsplit("=", 1) for item in next(csv.reader([given]))]
             pairs = [(name.strip(), float(share)) for name, share in items]
         else:
             pairs = [(str(name), share) for name, share in given.items()]
-    except (ValueError, AttributeError):
+    except (ValueError, AttributeError, csv.Error):
         raise CalibkitError(f"Give the class prior as a share by name, {example}.") from None
     for name, _ in pairs:
         if name not in names:

@@ -58,14 +58,16 @@ def tokens(design: Design, tasks: Sequence[Task], model: Model) -> float:
 
 def duration(design: Design, tasks: Sequence[Task], model: Model) -> str:
     """A sentence on the size of the work, and on its time at the speed of a short trial."""
-    trial = [f"{number}: " + "a few words " * 10 for number in range(8)]
+    trial = [f"{number}: " + "a few words " * 10 for number in range(16)]
+    model.log_probs(["A first call is slow"], [" a"])
     start = time.perf_counter()
     model.log_probs(trial, [" a"])
     speed = sum(model.count_tokens(trial)) / (time.perf_counter() - start)
     minutes = math.ceil(tokens(design, tasks, model) / speed / 60)
     runs = sum(len(design.cells(design.prepare(task))) for task in tasks)
+    rows = min(design.test_size, max(len(task.test) for task in tasks))
     return (
-        f"The {runs:,} runs of up to {design.test_size} test rows take about "
+        f"The {runs:,} runs of up to {rows} test rows take about "
         f"{'a minute' if minutes == 1 else f'{minutes:,} minutes'}."
     )
 

@@ -20,9 +20,9 @@ class TableJob(Options):
 
     Parameters
     ----------
-    input : str or path
+    input : str, path or DataFrame
         The table, in any form that `read_table` reads.
-    examples : str or path, optional
+    examples : str, path or DataFrame, optional
         A table with labelled rows. It may be `input` itself.
     labels : str, list or dict, optional
         The classes, or each class's word for the model.
@@ -30,6 +30,10 @@ class TableJob(Options):
         A name, or a number from 1. By default they are found, if that is plain.
     header : bool, optional
         Whether the first row names the columns.
+    encoding : str, optional
+        The encoding of text files. By default it is detected.
+    separator : str
+        What separates the cells of a .csv output.
     template, instruction, calibration, class_prior, content_free, shots
         As in `FewShotClassifier`. The template may name columns.
     seed : int
@@ -60,7 +64,7 @@ class TableJob(Options):
         if limit is not None:
             whole_number("--limit", limit, 1)
         check_fits(out, 0, [])
-        check_writable(out, self.input, self.examples)
+        check_writable(out, *self.files)
         return classify(Prompter(read_dataset(self), self), out, limit)
 
     def diagnose(
@@ -74,12 +78,12 @@ class TableJob(Options):
             whole_number("--rows", rows, 2)
         if prompts is not None:
             whole_number("--prompts", prompts, 1, MOST_PROMPTS)
-        check_writable(out, self.input, self.examples)
+        check_writable(out, *self.files)
         if Path(out).suffix.lower() not in (".html", ".htm"):
             raise CalibkitError(f"The report is a web page. End {out} in .html.")
         if self.calibration == "none":
             raise CalibkitError("A diagnosis compares a method with none. Name another method.")
-        data = read_dataset(replace(self, examples=self.examples or self.input))
+        data = read_dataset(replace(self, examples=self.input) if self.examples is None else self)
         prompter = Prompter(data, self)
         found = diagnose(prompter, rows, prompts)
         with replacing(out) as scratch:

@@ -16,8 +16,9 @@ from calibkit.files import PathLike
 from calibkit.models.protocol import LONG_JOB_SECONDS, speed_hint
 from calibkit.own_data.dataset import Dataset, Labelled, Values, identity
 from calibkit.own_data.prompter import Prompter
-from calibkit.tables import Typed, check_fits, write_table
+from calibkit.tables import Typed, check_fits
 from calibkit.tables.table import fresh_names
+from calibkit.tables.write import write_back
 
 MOST_UNLABELED = 2000
 """A method is fitted on a seeded sample of this many texts, so that its memory is bounded."""
@@ -43,7 +44,8 @@ def classify(prompter: Prompter, out: PathLike, limit: int | None) -> str:
     places, shortened = [place[data.inputs[row]] for row in scored], set(found.shortened)
     if lines := [table.lines[row] for row in scored if place[data.inputs[row]] in shortened]:
         warn(f"{len(lines):,} texts were shortened, for the model only (line {some(lines, 50)}).")
-    write_table(out, table.header + added, _output(data, rows, place, found.proba))
+    cells = _output(data, rows, place, found.proba)
+    write_back(out, table, rows, added, cells, prompter.options.separator)
 
     answers = {"before": found.scores.argmax(1)[places], "after": found.proba.argmax(1)[places]}
     report = [f"Wrote {len(rows):,} rows to {out}.", *_summary(prompter, scored, answers, taught)]
@@ -97,11 +99,11 @@ def _output(
     blank = [Typed("", None)] * (2 + proba.shape[1])
     for row in rows:
         if data.inputs[row] not in place:
-            yield [*data.table.rows[row], *blank]
+            yield [*blank]
             continue
         mine = proba[place[data.inputs[row]]]
         numbers = (Typed(f"{p:.6f}", round(float(p), 6)) for p in (mine.max(), *mine))
-        yield [*data.table.rows[row], data.classes.codes[mine.argmax()], *numbers]
+        yield [data.classes.codes[mine.argmax()], *numbers]
 
 
 def _summary(

@@ -1,19 +1,21 @@
-"""Which columns of a table hold the text and the label, and which classes the labels name."""
+"""Which columns of a table hold the text and the label."""
 
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from difflib import SequenceMatcher
-from itertools import combinations, islice
+from collections.abc import Collection
+from itertools import islice
 from statistics import mean
 from typing import NamedTuple
 
-from calibkit.errors import CalibkitError, some, unknown, warn
+from calibkit.errors import CalibkitError, some, unknown
+from calibkit.prompts import canonical
 from calibkit.tables import Table
 from calibkit.tables.layout import LABEL_NAMES, TEXT_NAMES, repeats
 from calibkit.tables.table import NUMBER
+
+_STAMP = re.compile(r"(?=[!-~]*\d)[!-~]+|[\w ,./-]{0,30}\d{4}[\w ,./-]{0,12}(\d:\d\d.{0,24})?")
+"""An id or a number, which is one word with a digit, or else a date with its time."""
+
+_NOTES = re.compile(r"(?i)\b(notes?|remarks?|comments?|todo|memo)\b")
 
 
 class Columns(NamedTuple):
@@ -93,11 +95,12 @@ def text_column(table: Table, taken: Collection[int] = ()) -> int:
     wordy = {
         index: values
         for index, values in samples.items()
-        if not all(NUMBER.fullmatch(value) for value in values)
+        if _name(table, index) not in LABEL_NAMES or not repeats(values)
+        if _name(table, index) in TEXT_NAMES or not all(map(_STAMP.fullmatch, values))
     }
     prose = [i for i, values in wordy.items() if mean(len(v.split()) for v in values) >= 3]
     varied = [index for index, values in wordy.items() if not repeats(values)]
-    named = [i for i in wordy if table.header[i].casefold() in TEXT_NAMES]
+    named = [i for i in wordy if _name(table, i) in TEXT_NAMES]
     # A column called "review" may hold "good" and "bad", beside the real text.
     named = [index for index in named if index in prose or not prose]
     for candidates in (named, prose, [i for i in prose if i in varied], prose or varied, [*wordy]):
@@ -111,7 +114,12 @@ def text_column(table: Table, taken: Collection[int] = ()) -> int:
 def label_column(table: Table, taken: Collection[int]) -> int:
     """The one column that is plainly the labels."""
     samples = _samples(table, taken)
-    named = [index for index in samples if table.header[index].casefold() in LABEL_NAMES]
+    named = [index for index in samples if _name(table, index) in LABEL_NAMES]
+    for index, values in list(samples.items()):
+        sparse = len(values) < min(len(table.rows) / 2, 1000)
+        wordy = mean(len(value.split()) for value in values) > 2 and not repeats(values)
+        if sparse and (wordy or _NOTES.search(_name(table, index))):
+            del samples[index]  # it holds notes
     recurring = [i for i, values in samples.items() if repeats(values) and len(set(values)) > 1]
     ids = [i for i, v in samples.items() if all(map(NUMBER.fullmatch, v)) and len(set(v)) > 2]
     only = list(samples) if len(samples) == 1 and not ids else []
@@ -128,10 +136,15 @@ def gold_column(table: Table, taken: Collection[int], classes: Collection[str]) 
         if 2 * sum(canonical(value) in classes for value in values) > len(values)
         and not table.header[index].startswith("predicted")
     ]
-    named = [index for index in found if table.header[index].casefold() in LABEL_NAMES]
+    named = [index for index in found if _name(table, index) in LABEL_NAMES]
     if len(named or found) > 1:
         raise _ask(table, "labels", "--label-column")
     return next(iter(named or found), None)
+
+
+def _name(table: Table, index: int) -> str:
+    """A column's name, without the keys above it if it was nested."""
+    return table.header[index].rpartition(".")[2].casefold()
 
 
 def _samples(table: Table, taken: Collection[int]) -> dict[int, list[str]]:
@@ -149,95 +162,3 @@ def _ask(table: Table, what: str, flag: str) -> CalibkitError:
     return CalibkitError(
         f"Which column of {table.name} holds the {what}? Give {flag}, by name or number: {columns}."
     )
-
-
-MAX_CLASSES = 500
-
-GivenLabels = str | Sequence[object] | Mapping[object, str]
-
-
-def canonical(label: str) -> str:
-    """The same for labels that differ only in case or spaces, or as 1 and 1.0."""
-    text = _tidy(unicodedata.normalize("NFC", label)).casefold()
-    return re.sub(r"^([+-]?\d+)(\.0+|,00?)$", r"\1", text)
-
-
-def _tidy(label: str) -> str:
-    return " ".join(re.sub("[\u200b\ufeff]", "", label).split())
-
-
-@dataclass(frozen=True)
-class Classes:
-    """The classes, in the order of the output's columns."""
-
-    codes: list[str]
-    """As the user writes them."""
-
-    words: list[str]
-    """As the model sees them."""
-
-    @property
-    def index(self) -> dict[str, int]:
-        """Each class's number, by its canonical spelling."""
-        return {canonical(code): number for number, code in enumerate(self.codes)}
-
-    def describe(self, counts: Mapping[int, int]) -> str:
-        """The classes, each with its word if that differs and its number of examples."""
-        pairs = zip(self.codes, self.words, strict=True)
-        names = [code if code == word else f"{code} as {word!r}" for code, word in pairs]
-        return ", ".join(f"{name} ({counts[number]:,})" for number, name in enumerate(names))
-
-
-def find_classes(cells: Iterable[str], given: GivenLabels | None) -> Classes:
-    """The classes of `given`, or else those in the cells, each in its commonest spelling."""
-    spelling: dict[str, str] = {}
-    for cell, _ in Counter(cells).most_common():
-        if key := canonical(cell):
-            tidy = key if NUMBER.fullmatch(key) else _tidy(cell)
-            spelling.setdefault(key, cell if tidy == cell else tidy)  # a number stays a number
-    pairs = [(spelling[key], "") for key in sorted(spelling)] if given is None else _parse(given)
-    if not 2 <= len(pairs) <= MAX_CLASSES:
-        raise CalibkitError(
-            f"Found {len(pairs):,} classes ({some([code for code, _ in pairs], 3)}), but between 2 "
-            f"and {MAX_CLASSES} are needed. Check --label-column, or name them with --labels."
-        )
-    codes = [spelling.get(canonical(code), code) for code, _ in pairs]
-    classes = Classes(codes, [word or _tidy(code.replace("_", " ")) for code, word in pairs])
-    if len(classes.index) < len(codes):
-        raise CalibkitError(f"--labels names a class twice: {some(codes)}. Name each once.")
-    return classes
-
-
-def _parse(given: GivenLabels) -> list[tuple[str, str]]:
-    if isinstance(given, str):
-        items = [item.partition("=")[::2] for item in given.split(",") if item.strip()]
-    elif isinstance(given, Mapping):
-        items = [(str(code), word) for code, word in given.items()]
-    else:
-        items = [(str(code), "") for code in given]
-    if not all(canonical(code) for code, _ in items):
-        raise CalibkitError("A label is blank. Write --labels as a,b or as 0=bad,1=good.")
-    return [(_tidy(code), _tidy(word)) for code, word in items]
-
-
-def warn_of_doubts(classes: Classes, counts: Mapping[int, int]) -> None:
-    """Point out classes with no example, likely typing mistakes, and numbers as words."""
-
-    def alike(first: str, second: str) -> bool:
-        first, second = (re.sub(r"[\W_]", "", code.casefold()) for code in (first, second))
-        if re.findall(r"\d+", first) != re.findall(r"\d+", second) or first.isdigit():
-            return False
-        if abs(len(first) - len(second)) > 1:
-            return False
-        shared = sum(
-            block.size for block in SequenceMatcher(None, first, second).get_matching_blocks()
-        )
-        return shared >= max(len(first) - 1, len(second) - 1, 3)
-
-    if counts and (unseen := [code for n, code in enumerate(classes.codes) if not counts[n]]):
-        warn(f"There is no example of {some(unseen)}, so the model will rarely choose it.")
-    if twins := [f"{a!r} and {b!r}" for a, b in combinations(classes.codes, 2) if alike(a, b)]:
-        warn(f"These labels nearly match, but count as separate classes: {'; '.join(twins[:10])}.")
-    if all(NUMBER.fullmatch(word) for word in classes.words):
-        example = ",".join(f"{code}=WORD" for code in classes.codes[:3])
-        warn(f"The labels are numbers, which tell a model little. Add --labels {example}.")

@@ -13,27 +13,32 @@ from calibkit.errors import CalibkitError, some, warn, whole_number
 from calibkit.files import PathLike
 from calibkit.models import Model
 from calibkit.own_data import columns
-from calibkit.own_data.columns import Classes, GivenLabels, canonical, find_classes, warn_of_doubts
-from calibkit.prompts import CONTENT_FREE, TEMPLATE, Prompt
+from calibkit.own_data.classes import Classes, GivenLabels, find_classes, warn_of_doubts
+from calibkit.prompts import CONTENT_FREE, TEMPLATE, Prompt, canonical
 from calibkit.tables import Table, load_table
+from calibkit.tables.read import Source
 
 Values = tuple[str, ...]
 """One row's text for each of the template's fields."""
+
+_PATHS = (str, os.PathLike)
 
 
 @dataclass(frozen=True)
 class Options:
     """What a user may say about a job. `TableJob` explains each."""
 
-    input: PathLike
+    input: Source
     _: KW_ONLY
-    examples: PathLike | None = None
+    examples: Source | None = None
     labels: GivenLabels | None = None
     text_column: str | int | None = None
     label_column: str | int | None = None
     sheet: str | int | None = None
     examples_sheet: str | int | None = None
     header: bool | None = None
+    encoding: str | None = None
+    separator: str = ","
     template: str | None = None
     instruction: str | None = None
     shots: int | None = None
@@ -48,6 +53,11 @@ class Options:
     class_prior: ClassPrior | None = None
     content_free: Sequence[str] = CONTENT_FREE
     log: TextIO | None = None
+
+    @property
+    def files(self) -> list[PathLike]:
+        """The files that it reads."""
+        return [one for one in (self.input, self.examples) if isinstance(one, _PATHS)]
 
     def say(self, note: str) -> None:
         """Tell the user something about the job."""
@@ -88,6 +98,8 @@ def read_dataset(options: Options) -> Dataset:
     choose(options.calibration).announce(options.class_prior)
     whole_number("--shots", options.shots or 0, 0)
     whole_number("--seed", options.seed, 0)
+    if len(options.separator) != 1 or options.separator in '"\r\n':
+        raise CalibkitError(f"--separator is one character, such as ;, not {options.separator!r}.")
     if options.examples is None and (options.labels is None or options.shots):
         raise CalibkitError(
             "Give --examples FILE (the input itself, if some of its rows are labelled), "
@@ -95,7 +107,7 @@ def read_dataset(options: Options) -> Dataset:
         )
     prompt = Prompt(TEMPLATE if options.template is None else options.template)
     prompt.content_free(options.content_free)
-    table = load_table(options.input, options.sheet, options.header)
+    table = load_table(options.input, options.sheet, options.header, options.encoding)
     source = _examples_table(options, table)
     mine, theirs = columns.choose(
         table, source, prompt.fields, options.text_column, options.label_column
@@ -103,7 +115,7 @@ def read_dataset(options: Options) -> Dataset:
     inputs = _values(table, mine.fields)
     if not any(map(any, inputs)):
         raise CalibkitError(f"{table.name} has no text to classify. Check --text-column.")
-    cells = [] if theirs.label is None else (source or table).column(theirs.label)
+    cells = [] if theirs.label is None else _labels(source or table, theirs.label)
     classes = find_classes(cells, options.labels)
     prior_shares(options.class_prior, classes.codes)
     listing = f"Classify each text as one of: {', '.join(classes.words)}."
@@ -132,12 +144,24 @@ def _examples_table(options: Options, table: Table) -> Table | None:
     path, sheet = options.examples, options.examples_sheet
     if path is None:
         return None
-    if sheet is None and os.path.realpath(path) == os.path.realpath(options.input):
+    files = [os.path.realpath(file) for file in options.files]
+    if sheet is None and (path is options.input or len(set(files)) < len(files)):
         return table
     try:
-        return load_table(path, sheet, options.header)
+        return load_table(path, sheet, options.header, options.encoding)
     except CalibkitError as error:
         raise CalibkitError(str(error).replace("--sheet", "--examples-sheet")) from error
+
+
+def _labels(table: Table, column: int) -> list[str]:
+    cells = table.column(column)
+    for line, cell in zip(table.lines, cells, strict=True):
+        if isinstance(getattr(cell, "value", None), list):
+            raise CalibkitError(
+                f"{table.name}, line {line} has several labels, {cell}, but each text can have "
+                "only one. Keep one, or leave the label blank."
+            )
+    return cells
 
 
 def _values(table: Table, fields: list[int]) -> list[Values]:
@@ -176,7 +200,7 @@ def _labelled(
 
 
 def _gold(table: Table, column: int, classes: Classes) -> list[int]:
-    cells, index = table.column(column), classes.index
+    cells, index = _labels(table, column), classes.index
     keys = {cell: canonical(cell) for cell in dict.fromkeys(cells)}
     if strays := [key for key in dict.fromkeys(keys.values()) if key and key not in index]:
         warn(

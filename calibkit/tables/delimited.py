@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from calibkit.errors import CalibkitError, some, warn
 from calibkit.tables.layout import TITLE_ROWS, arrange, known_names, repeats
-from calibkit.tables.table import Rows, Table
+from calibkit.tables.table import Rows, Table, check_size
 
 DELIMITERS = "\t;,|"
 _NONE = "\0"  # never in a decoded file, so it splits nothing
@@ -16,93 +16,97 @@ _SAMPLE = 200_000
 
 
 def read_delimited(name: str, text: str, suffix: str, header: bool | None) -> Table:
-    delimiter = None
+    """`suffix` is the file's ending. A .txt file is a table only if that is plain."""
     if stated := re.match(r'"?sep=(.)"?[,;\t]*\n', text):
-        delimiter, text = stated[1], text[stated.end() - 1 :]
-    delimiter = delimiter or find_delimiter(text, suffix)
+        text = text[stated.end() - 1 :]
+    delimiter = stated[1] if stated else find_delimiter(text, suffix)
+    check_size(name, cells=text.count("\n") + text.count(delimiter or _NONE))
     if delimiter is None and suffix == ".txt":
-        lines = text.split("\n")
-        rows = [[line] for line in lines]
-        return arrange(name, rows, list(range(1, len(lines) + 1)), header, plain=True)
+        rows: Rows = [(line,) for line in text.split("\n")]
+        return arrange(name, rows, list(range(1, len(rows) + 1)), header, plain=True)
     rows, starts = _split(text, delimiter or _NONE)
-    if inside := _wrapped_table(text, rows):
-        return read_delimited(name, inside, ".csv", header)
-    if delimiter:
+    if '"' in text and not any(any(row[1:]) for row in rows):
+        # A spreadsheet may have taken each whole row for a single cell.
+        inside = "\n".join(row[0] if row else "" for row in rows)
+        if len(inside) < len(text) - 1 and find_delimiter(inside, ".txt"):
+            return read_delimited(name, inside, ".csv", header)
+    if delimiter and _has_single_quotes(text[:_SAMPLE], delimiter):
+        rows, starts = _split(text, delimiter, quote="'")
+    elif delimiter and '"' in text:
         rows, starts = _mend(name, text, delimiter, rows, starts)
     return arrange(name, rows, starts, header, delimiter=delimiter or ",")
 
 
 def find_delimiter(text: str, suffix: str) -> str | None:
     """The character that makes the most regular table, or None for one text a line."""
-    sample = text if len(text) <= _SAMPLE else text[: text.rfind("\n", 0, _SAMPLE) + 1]
+    sample = text if len(text) <= _SAMPLE else text[: text.find("\n", _SAMPLE, 9 * _SAMPLE) + 1]
     ranked = []
     for delimiter in DELIMITERS:
         rows = [row for row in _split(sample, delimiter)[0] if "".join(row).strip()]
-        split = [row for row in rows if len(row) > 1]
-        if not split:
+        if not (split := [row for row in rows if len(row) > 1]):
             continue
         share = Counter(map(len, split)).most_common(1)[0][1] / len(rows)
-        named = any(len(row) > 1 and known_names(row) for row in rows[:TITLE_ROWS])
-        # Punctuation has a space after it.
+        names = max(known_names(row) * (len(row) > 1) for row in rows[:TITLE_ROWS])
         spaced = sum(all(cell.startswith(" ") for cell in row[1:]) for row in split)
-        prose = delimiter != "\t" and spaced > 0.8 * len(split)
-        if prose:
-            labelled = repeats([row[0] for row in split]) or repeats([row[-1] for row in split])
-            fits = share == 1 and labelled and suffix != ".txt"
+        prose = delimiter != "\t" and spaced > 0.8 * len(split)  # punctuation has a space after it
+        if suffix == ".txt" and delimiter != "\t":
+            fits = names > 1 or (len(rows) > 1 and share == 1 and not prose)
+        elif prose:
+            ends = ([row[end] for row in split] for end in (0, -1))
+            fits = names > 0 or (share == 1 and any(map(repeats, ends)))
         else:
-            fits = (
-                share == 1
-                if suffix == ".txt" and delimiter != "\t"
-                else 2 * len(split) >= len(rows)
-            )
-        if named or fits:
-            ranked.append((named, not prose, share, -DELIMITERS.index(delimiter), delimiter))
+            fits = names > 0 or 2 * len(split) >= len(rows)
+        if fits:
+            ranked.append((names > 0, not prose, share, -DELIMITERS.index(delimiter), delimiter))
     return max(ranked)[-1] if ranked else None
 
 
-def _split(text: str, delimiter: str) -> tuple[Rows, list[int]]:
+def _has_single_quotes(sample: str, delimiter: str) -> bool:
+    """Whether apostrophes make a regular table of what is otherwise ragged, or quote every row."""
+    quoted = re.findall(rf"(?m)(?:^|\{delimiter})'.*'(?:$|\{delimiter})", sample)
+    if not quoted or delimiter not in DELIMITERS:
+        return False
+    double, single = (_split(sample.rpartition("\n")[0], delimiter, quote)[0] for quote in "\"'")
+    ragged = [len({len(row) for row in rows if row}) > 1 for rows in (double, single)]
+    return not ragged[1] and (ragged[0] or len(quoted) >= max(len(single) - 1, 3))
+
+
+def _split(text: str, delimiter: str, quote: str = '"') -> tuple[Rows, list[int]]:
     """The rows, and the line on which each starts."""
     rows, starts = [], [1]
     try:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, quotechar=quote, strict=True)
         for row in reader:
-            rows.append(row)
+            rows.append(tuple(row))
             starts.append(reader.line_num + 1)
     except (csv.Error, TypeError, ValueError):
-        rows, starts = list(_split_leniently(text, delimiter)), [1]
-        for row in rows:
-            starts.append(starts[-1] + 1 + "".join(row).count("\n"))
+        rows, starts = list(_split_leniently(text, delimiter, quote)), [1]
+        for cells in rows:
+            starts.append(starts[-1] + 1 + "".join(cells).count("\n"))
     return rows, starts[:-1]
 
 
-def _split_leniently(text: str, delimiter: str) -> Iterator[list[str]]:
-    """A quote opens a quoted cell only if it closes right before a delimiter or a line end."""
-    ends = re.escape(delimiter) + r"\n"
-    cell = re.compile(rf'(?:"((?:[^"]++|"")*+)"|([^{ends}]*+))([{ends}]|\Z)')
-    row = []
-    for match in cell.finditer(text):
-        row.append(match[2] if match[1] is None else match[1].replace('""', '"'))
+def _split_leniently(text: str, delimiter: str, q: str) -> Iterator[tuple[str, ...]]:
+    """A quote opens a quoted cell only if it closes right before a delimiter or a line end.
+
+    Libraries instead drop a stray quote, or let it swallow the rows that follow.
+    """
+    ends, row = re.escape(delimiter) + r"\n", []
+    for match in re.finditer(
+        rf"(?:{q}((?:[^{q}]++|{q}{q})*+){q}|([^{ends}]*+))([{ends}]|\Z)", text
+    ):
+        row.append(match[2] if match[1] is None else match[1].replace(q + q, q))
         if match[3] != delimiter:
-            yield row
+            yield tuple(row)
             row = []
         if not match[3]:
             return
-
-
-def _wrapped_table(text: str, rows: Rows) -> str | None:
-    """The table inside a file whose every row a spreadsheet has taken for a single cell."""
-    if '"' not in text or any(any(row[1:]) for row in rows):
-        return None
-    inside = "\n".join(row[0] if row else "" for row in rows)
-    return inside if len(inside) < len(text) - 1 and find_delimiter(inside, ".txt") else None
 
 
 def _mend(
     name: str, text: str, delimiter: str, rows: Rows, starts: list[int]
 ) -> tuple[Rows, list[int]]:
     """Undo what quotes did by mistake: rows run together, text unquoted, a row taken as a cell."""
-    if '"' not in text:
-        return rows, starts
     widths = Counter(len(row) for row in rows if len(row) > 1)
     width, lines = max(widths, key=widths.__getitem__, default=1), text.split("\n")
     whole = [row for row in rows[:5000] if len(row) == width and "\n" not in "".join(row)]
@@ -119,17 +123,15 @@ def _mend(
 
     ends = [*starts[1:], len(lines) + (not text.endswith("\n"))]
     long = {
-        start: [line.replace('"', "").split(delimiter) for line in lines[start - 1 : end - 1]]
+        start: [tuple(one.replace('"', "").split(delimiter)) for one in lines[start - 1 : end - 1]]
         for start, end in zip(starts, ends, strict=True)
         if end > start + 1
     }
     merged = [start for start, parts in long.items() if familiar(parts)]
     if delimiter == "\t" and len(merged) == len(long):
         # Much TSV is written with no quoting. A bare quote inside a cell gives that away.
-        plain = [line.split("\t") for line in lines]
-        bare = (
-            c for row in plain for c in row if '"' in c and not re.fullmatch(r'"([^"]|"")*"', c)
-        )
+        plain = [tuple(line.split("\t")) for line in lines]
+        bare = (c for r in plain for c in r if '"' in c and not re.fullmatch(r'"([^"]|"")*"', c))
         if (merged or any(bare)) and max(map(len, plain)) <= width:
             return plain, list(range(1, len(lines) + 1))
     if merged:
@@ -138,15 +140,8 @@ def _mend(
             "lines between look like rows. Remove the stray quote, or save the table as xlsx."
         )
     least = 2 if delimiter == "\t" else 3
-    if odd := [
-        n
-        for n, parts in long.items()
-        if [len(p) for p in parts] == [width] * max(len(parts), least)
-    ]:
-        warn(
-            f"{name}, line {some(odd)}: read a quoted cell over several lines. "
-            "If those are rows, remove the stray quote."
-        )
+    if odd := [n for n, ps in long.items() if len(ps) >= least and {*map(len, ps)} == {width}]:
+        warn(f"{name}, line {some(odd)}: a quoted cell has several lines. Check that it is one.")
     for number, row in enumerate(rows):
         if row and delimiter in row[0] and not any(row[1:]) and len(row) != width:
             inner = _split(row[0], delimiter)[0]

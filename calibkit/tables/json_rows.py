@@ -1,16 +1,17 @@
-"""JSON and JSON Lines. Numbers keep their spelling."""
+"""Rows that are records: JSON, JSON Lines and DataFrames. Numbers keep their spelling."""
 
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
+import pandas as pd
+
 from calibkit.errors import CalibkitError
 from calibkit.tables.layout import arrange
-from calibkit.tables.table import MAX_CELLS, MAX_COLUMNS, Table, Typed, one_line_end
+from calibkit.tables.table import Table, Typed, as_cell, check_size, fresh_names
 
 _SPACE = re.compile(r"\s*")
-_NULL = Typed("", None)
 
 
 def read_json(name: str, text: str, header: bool | None) -> Table:
@@ -20,23 +21,65 @@ def read_json(name: str, text: str, header: bool | None) -> Table:
     if len(items) == 1:
         items = _rows_of(items[0])
         lines = list(range(1, len(items) + 1))
-    try:
-        if all(isinstance(item, list) for item in items):
-            return arrange(name, [list(map(_cell, item)) for item in items], lines, header)
-        if not any(isinstance(item, dict | list) for item in items):
-            items = [{"text": item} for item in items]
-        for line, item in zip(lines, items, strict=True):
-            if not isinstance(item, dict):
-                raise CalibkitError(f"{name}, row {line}: not an object. Make all the rows alike.")
-        keys = list(dict.fromkeys(key for item in items for key in item))
-        if not 0 < len(keys) <= MAX_COLUMNS or len(keys) * len(items) > MAX_CELLS:
-            raise CalibkitError(f"{name} has {len(keys):,} keys. Give each row the same few.")
-        rows = [[_cell(item.get(key)) for key in keys] for item in items]
-        return Table(name, list(map(_cell, keys)), rows, lines)
-    except (UnicodeError, RecursionError) as error:
-        raise CalibkitError(
-            f"{name} has a value that is not a table's: {error}. Mend it."
-        ) from error
+    if all(isinstance(item, list) for item in items):
+        return arrange(name, [tuple(_cell([part]) for part in row) for row in items], lines, header)
+    if not any(isinstance(item, dict | list) for item in items):
+        items = [{"text": item} for item in items]
+    for line, item in zip(lines, items, strict=True):
+        if not isinstance(item, dict):
+            raise CalibkitError(f"{name}, row {line}: not an object. Make all the rows alike.")
+    return _flattened(name, items, lines)
+
+
+def read_frame(name: str, frame: pd.DataFrame) -> Table:
+    """An index counts as columns if it has names."""
+    frame = frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
+    records = frame.set_axis(fresh_names(map(str, frame)), axis=1).to_dict("records")
+    return _flattened(name, records, list(range(1, len(frame) + 1)))
+
+
+def literal(value: Any) -> str:
+    """A value as JSON, with its numbers spelled as they came."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{literal(k)}: {literal(v)}" for k, v in value.items()) + "}"
+    if pd.api.types.is_list_like(value):
+        return "[" + ", ".join(map(literal, value)) + "]"
+    cell = value if isinstance(value, Typed) else as_cell(value)
+    kept = getattr(cell, "value", cell)
+    if isinstance(kept, bool | None):
+        return json.dumps(kept)
+    return cell if isinstance(kept, int | float | list) else json.dumps(cell, ensure_ascii=False)
+
+
+def _flattened(name: str, records: list[Any], lines: list[int]) -> Table:
+    """A column for each path of keys, such as "data.text", with all the values found there."""
+    found: list[dict[str, list[Any]]] = [{} for _ in records]
+    for record, paths in zip(records, found, strict=True):
+        for path, value in _leaves(record):
+            paths.setdefault(path, []).append(value)
+    keys = list(dict.fromkeys(path for paths in found for path in paths))
+    check_size(name, columns=len(keys), cells=len(keys) * len(records))
+    rows = [tuple(_cell(paths.get(key, [None])) for key in keys) for paths in found if keys]
+    return Table(name, list(map(as_cell, keys)), rows, lines, origin=records)
+
+
+def _leaves(value: Any, path: str | None = None) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, part in value.items():
+            yield from _leaves(part, key if path is None else f"{path}.{key}")
+    elif isinstance(value, str) or not pd.api.types.is_list_like(value):
+        yield str(path), value
+    else:
+        for part in value if len(value) else [None]:
+            yield from _leaves(part, path)
+
+
+def _cell(values: list[Any]) -> str:
+    """Several values stay a list."""
+    value = values[0] if len(values) == 1 else values
+    if isinstance(value, bool | list | dict):
+        return Typed(literal(value), value if isinstance(value, bool) else values)
+    return value if isinstance(value, Typed) else as_cell(value)
 
 
 def _values(name: str, text: str) -> Iterator[tuple[int, Any]]:
@@ -44,7 +87,7 @@ def _values(name: str, text: str) -> Iterator[tuple[int, Any]]:
         object_pairs_hook=_object,
         parse_int=lambda digits: Typed(digits, int(digits)),
         parse_float=lambda digits: Typed(digits, float(digits)),
-        parse_constant=lambda word: _NULL if word == "NaN" else word,
+        parse_constant=lambda word: None if word == "NaN" else word,
         strict=False,
     )
     line, start, end = 1, 0, 0
@@ -54,7 +97,7 @@ def _values(name: str, text: str) -> Iterator[tuple[int, Any]]:
             value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             where, cause = getattr(error, "lineno", line), getattr(error, "msg", error)
-            raise CalibkitError(f"{name}, line {where}: bad JSON ({cause}). Mend it.") from error
+            raise CalibkitError(f"{name}, line {where}: bad JSON ({cause}). Correct it.") from error
         yield line, value
 
 
@@ -73,7 +116,9 @@ def _rows_of(value: Any) -> list[Any]:
         return [value["columns"], *value["data"]]
     lists = [part for part in parts if isinstance(part, list) and part]
     if len(lists) == 1 and all(isinstance(item, dict) for item in lists[0]):
-        return lists[0]
+        # A table holds more text than the notes around it, and a record's own list holds less.
+        inside, around = (_length(part for _, part in _leaves(lists[0])), _length(parts))
+        return lists[0] if inside > around else [value]
     if len(lists) == len(parts) and len(set(map(len, lists))) == 1:
         return [dict(zip(value, row, strict=True)) for row in zip(*lists, strict=True)]
     if parts and all(isinstance(part, dict) for part in parts):
@@ -84,19 +129,5 @@ def _rows_of(value: Any) -> list[Any]:
     return [value]
 
 
-def _cell(value: Any) -> str:
-    if value is None or isinstance(value, Typed):
-        return _NULL if value is None else value
-    text = value if isinstance(value, str) else _literal(value)
-    text.encode()  # half of a surrogate pair is valid JSON, but could never be written out
-    return one_line_end(text) if isinstance(value, str) else Typed(text, value)
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, Typed):
-        return value or "null"
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_literal, value)) + "]"
-    return json.dumps(value, ensure_ascii=False)
+def _length(values: Any) -> int:
+    return sum(len(value) for value in values if isinstance(value, str))

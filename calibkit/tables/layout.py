@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from calibkit.errors import CalibkitError, some, warn
-from calibkit.tables.table import MAX_CELLS, MAX_COLUMNS, NUMBER, Rows, Table, fresh_names
+from calibkit.tables.table import NUMBER, Rows, Table, check_size, fresh_names
 
 TITLE_ROWS = 20
 TEXT_NAMES = {
@@ -18,7 +18,7 @@ LABEL_NAMES = {
     *("gold", "y"),
 }
 _KNOWN = TEXT_NAMES | LABEL_NAMES | {"id", "date", "subject", "title", "name"}
-_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].*)?")
+DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].*)?")
 
 
 def known_names(row: Sequence[str]) -> int:
@@ -48,35 +48,33 @@ def arrange(
     rows, lines = [rows[number] for number in filled], [lines[number] for number in filled]
     if not rows:
         return Table(name, [], [], [])
+    width = max(map(len, rows))
+    check_size(name, columns=width, cells=width * len(rows))
     if top := 0 if plain else _title_rows(rows, lines, header):
         warn(f"{name}: skipped the title above the table (line {some(lines[:top])}).")
         rows, lines = rows[top:], lines[top:]
+    if more := 0 if header is False or plain else _further_headings(rows):
+        warn(f"{name}: skipped the headings below the first (line {some(lines[1 : more + 1])}).")
+        header, rows, lines = True, rows[:1] + rows[more + 1 :], lines[:1] + lines[more + 1 :]
     if header is None:
         header = _has_header(rows[0], rows[1:1000], plain)
     if header is None:
         header = True
         warn(f"{name}, line {lines[0]}: took this for the header. If it is data, say --no-header.")
-    width = max(map(len, rows))
-    if width > MAX_COLUMNS or width * len(rows) > MAX_CELLS:
-        raise CalibkitError(
-            f"{name} is over the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. Split it."
-        )
     if delimiter:
         _check_widths(name, rows, lines, header, delimiter)
-    rows = [row if len(row) == width else row + [""] * (width - len(row)) for row in rows]
+    rows = [row if len(row) == width else row + ("",) * (width - len(row)) for row in rows]
     if not header:
-        return _named(Table(name, [""] * width, rows, lines))
-    again = [line for line, row in zip(lines[1:], rows[1:], strict=True) if row == rows[0]]
-    if again and width > 1:
-        warn(f"{name}: skipped the header where it stands again (line {some(again)}).")
+        return _named(Table(name, [""] * width, rows, lines, None, delimiter or ","))
     kept = [n for n in range(1, len(rows)) if width == 1 or rows[n] != rows[0]]
-    names = [cell.strip() for cell in rows[0]]
-    table = Table(name, names, [rows[n] for n in kept], [lines[n] for n in kept])
-    table.delimiter = delimiter or ","
-    return _named(table)
+    if len(kept) < len(rows) - 1:
+        again = [line for line, row in zip(lines, rows, strict=True) if row == rows[0]][1:]
+        warn(f"{name}: skipped the header where it stands again (line {some(again)}).")
+    names, body = [cell.strip() for cell in rows[0]], [rows[n] for n in kept]
+    return _named(Table(name, names, body, [lines[n] for n in kept], lines[0], delimiter or ","))
 
 
-def _filled(row: list[str]) -> int:
+def _filled(row: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
@@ -99,31 +97,51 @@ def _title_rows(rows: Rows, lines: list[int], header: bool | None) -> int:
     return 0
 
 
-def _has_header(first: list[str], rest: Rows, plain: bool) -> bool | None:
+def _further_headings(rows: Rows) -> int:
+    """How many rows below the header hold a survey tool's questions and codes, not answers."""
+    below = [set(column) - {""} for column in zip(*rows[3:1000], strict=False)]
+
+    def is_heading(row: Sequence[str]) -> bool:
+        pairs = list(zip(row, below, strict=False))
+        dated = [cell for cell, column in pairs if column and all(map(DATE.fullmatch, column))]
+        undated = bool(dated) and not re.search(r"\d", "".join(dated))
+        unlike = _filled(row) == len(row) and not any(cell in column for cell, column in pairs)
+        marked = any(re.match(r'\{"ImportId"|Open-Ended Response$', cell) for cell in row)
+        return marked or (undated and (unlike or "Response" in row))
+
+    return max((n for n in range(1, min(3, len(rows))) if is_heading(rows[n])), default=0)
+
+
+def _has_header(first: Sequence[str], rest: Rows, plain: bool) -> bool | None:
     """None if the cells do not tell."""
-    if plain:
-        return bool(known_names(first))
+    names = known_names(first)
+    if plain or not rest:
+        return bool(names)
+    if (numbers := list(first[not first[0] :])) == [str(n) for n in range(len(numbers))]:
+        return True  # pandas numbers unnamed columns, and leaves its index without a name
     for_it = against = False
+    phrase = any(
+        len(cell.split()) > 2 and _KNOWN.isdisjoint(cell.lower().split()) for cell in first
+    )
     for index, cell in enumerate(cell.strip().casefold() for cell in first):
         below = [row[index].strip().casefold() for row in rest if index < len(row)]
         counts = Counter(filter(None, below))
         if not cell or not counts:
             continue
-        if all(NUMBER.fullmatch(value) or _DATE.fullmatch(value) for value in counts):
-            if NUMBER.fullmatch(cell) or _DATE.fullmatch(cell):
-                against = True
-            else:
-                for_it = True
-        elif cell in counts and repeats(below) and known_names(first) < 2:
+        if all(NUMBER.fullmatch(value) or DATE.fullmatch(value) for value in counts):
+            alike = bool(NUMBER.fullmatch(cell) or DATE.fullmatch(cell))
+            for_it, against = for_it or not alike, against or alike
+        elif cell in counts and repeats(below) and names < 2:
             against = True
+        elif cell in TEXT_NAMES and repeats(below) and names < 2 and len(first) > 1:
+            # A label such as "question" or "feedback", since no text column repeats itself.
+            for_it, against = for_it or not phrase, True
         elif list(counts.values()).count(1) < counts.total() / 10:
             for_it = True  # the column repeats a few values, and this is none of them
         elif _is_sentence(cell):
             against |= len(first) == 1 or median(len(value.split()) for value in counts) > 2
-    if known_names(first) and not against:
-        return True
-    if for_it != against:
-        return for_it
+    if for_it != against or (names and not against):
+        return not against
     return None if for_it or not any(map(_is_sentence, first)) else False
 
 
@@ -150,7 +168,7 @@ def _named(table: Table) -> Table:
     used = [i for i, name in enumerate(table.header) if name or any(row[i] for row in table.rows)]
     if len(used) < len(table.header):
         table.header = [table.header[index] for index in used]
-        table.rows = [[row[index] for index in used] for row in table.rows]
+        table.rows = [tuple(row[index] for index in used) for row in table.rows]
     table.unnamed = {index for index, name in enumerate(table.header) if not name}
     last = max(set(range(len(table.header))) - table.unnamed, default=len(table.header))
     if after := [index for index in sorted(table.unnamed) if index > last]:

@@ -1,59 +1,57 @@
-"""Open a user's file, whatever its kind."""
+"""Open a user's table, whatever its kind."""
 
-import codecs
-import gc
+import gzip
+import io
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
 from pathlib import Path
+from typing import Any
 
+import chardet
 import pandas as pd
-from charset_normalizer import from_bytes
+from pyarrow import ArrowException, parquet
 
-from calibkit.errors import CalibkitError
+from calibkit.errors import CalibkitError, warn
 from calibkit.files import PathLike, name_of
 from calibkit.tables.delimited import read_delimited
-from calibkit.tables.json_rows import read_json
-from calibkit.tables.table import MAX_CELL_CHARACTERS, MAX_FILE_BYTES, Table, one_line_end
+from calibkit.tables.json_rows import read_frame, read_json
+from calibkit.tables.table import (
+    MAX_CELL_CHARACTERS,
+    MAX_FILE_BYTES,
+    Table,
+    check_size,
+    one_line_end,
+)
 from calibkit.tables.workbook import read_workbook
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+Source = PathLike | pd.DataFrame
+ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac_roman"),
+    *("cp874", "cp932", "cp949", "gb18030", "big5", "euc_jp", "koi8-r"),
+    *(f"cp{number}" for number in range(1250, 1259)),
+)
+"""Those that spreadsheets save. With fewer to choose from, a short file is misjudged less often."""
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Rows hold no cycles, yet Python would search millions of them again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_collector_paused()
 def read_table(
-    path: PathLike, *, sheet: str | int | None = None, header: bool | None = None
+    path: Source,
+    *,
+    sheet: str | int | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
-    """Read CSV, TSV, xlsx, JSON, JSON Lines or one text a line, as a DataFrame of strings.
-
-    What is left out or doubtful gives a warning with its line.
+    """Read a table as a DataFrame of strings. What is left out or doubtful gives a warning.
 
     Parameters
     ----------
-    path : str or path
-        The file.
+    path : str, path or DataFrame
+        CSV, TSV, one text a line, JSON, JSON Lines, Parquet, xlsx, xls or ods. It may be gzipped.
     sheet : str or int, optional
         A workbook's sheet, by name or by number from 1.
     header : bool, optional
         Whether the first row names the columns. By default that is worked out.
+    encoding : str, optional
+        A text file's encoding, such as "cp1251". By default it is detected.
 
     Examples
     --------
@@ -61,79 +59,83 @@ def read_table(
     >>> calibkit.read_table("rows.csv").to_dict("records")
     [{'id': '007', 'text': 'Dull, alas.'}]
     """
-    table = load_table(path, sheet, header)
-    return pd.DataFrame(
-        [list(map(str, row)) for row in table.rows], columns=table.header, dtype=str
-    )
+    table = load_table(path, sheet, header, encoding)
+    return pd.DataFrame(table.rows, columns=table.header, dtype=str)
 
 
-@_collector_paused()
-def load_table(path: PathLike, sheet: str | int | None = None, header: bool | None = None) -> Table:
-    file, name = Path(path), name_of(path)
-    try:
-        with file.open("rb") as stream:
-            too_large = file.stat().st_size > MAX_FILE_BYTES
-            content = b"" if too_large else stream.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise CalibkitError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if too_large or len(content) > MAX_FILE_BYTES:
-        raise CalibkitError(f"{name} is over the limit of {MAX_FILE_BYTES:,} bytes. Split it.")
-    if content.startswith(b"PK\x03\x04"):
-        table = read_workbook(name, content, sheet, header)
-    elif content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise CalibkitError(f"{name} is an old .xls or has a password. Save it as plain .xlsx.")
-    elif sheet is not None:
+def load_table(
+    path: Source,
+    sheet: str | int | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+) -> Table:
+    """The same as a `Table`, which also knows each row's line and each cell's type."""
+    if isinstance(path, pd.DataFrame):
+        return _checked(read_frame("The DataFrame", path))
+    name, content = name_of(path), _unpacked(Path(path))
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return _checked(read_workbook(name, content, sheet, header))
+    if sheet is not None:
         raise CalibkitError(f"{name} is not a workbook, so it has no sheets. Leave out --sheet.")
-    else:
-        text, suffix = _decode(name, content), file.suffix.lower()
-        if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'[\s\[]*\{\s*"[^"]*"\s*:', text):
-            table = read_json(name, text, header)
-        else:
-            table = read_delimited(name, text, suffix, header)
+    if content.startswith(b"PAR1"):
+        return _checked(read_frame(name, _parquet(name, content)))
+    text, suffix = _decode(name, content, encoding), Path(name.lower().removesuffix(".gz")).suffix
+    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'[\s\[]*\{\s*"[^"]*"\s*:', text):
+        return _checked(read_json(name, text, header))
+    return _checked(read_delimited(name, text, suffix, header))
+
+
+def _unpacked(file: Path) -> bytes:
+    try:
+        check_size(name_of(file), bytes=file.stat().st_size)
+        with file.open("rb") as raw:
+            stream = gzip.open(raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw  # noqa: SIM115
+            content = stream.read(MAX_FILE_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise CalibkitError(f"Cannot read {file}: {cause}. Check the file.") from error
+    check_size(f"{name_of(file)}, unpacked,", bytes=len(content))
+    return content
+
+
+def _parquet(name: str, content: bytes) -> pd.DataFrame:
+    try:
+        about = parquet.read_metadata(io.BytesIO(content))
+        size = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
+        check_size(f"{name}, unpacked,", bytes=size, cells=about.num_rows * about.num_columns)
+        texts = [column.path for column in about.schema]  # a repeated one is then held only once
+        return pd.read_parquet(io.BytesIO(content), dtype_backend="pyarrow", read_dictionary=texts)
+    except (ArrowException, OSError) as error:
+        raise CalibkitError(f"{name} is damaged or is not Parquet ({error}).") from error
+
+
+def _decode(name: str, content: bytes, given: str | None) -> str:
+    options: Any = {"max_bytes": len(content) or 1, "include_encodings": ENCODINGS}
+    encoding = given or chardet.detect(content, prefer_superset=True, **options)["encoding"]
+    try:
+        text = one_line_end(content.decode(encoding or "utf-8", "replace")).rstrip("\x1a\0")
+    except (LookupError, UnicodeError):
+        raise CalibkitError(f"Unknown encoding {encoding!r}. Give one such as cp1252.") from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise CalibkitError(f"{name}, line {line}: a zero byte, which is not text. Remove it.")
+    if encoding and not given and not text.isascii() and not encoding.lower().startswith("utf"):
+        warn(
+            f"{name} is not Unicode, and was read as {encoding}. If that is wrong, give --encoding."
+        )
+    if "\ufffd" in text:
+        line = text.count("\n", 0, text.index("\ufffd")) + 1
+        warn(f"{name}, line {line}: a broken character, read as \ufffd. Check --encoding.")
+    return text.lstrip("\ufeff")
+
+
+def _checked(table: Table) -> Table:
     if not table.rows:
-        raise CalibkitError(f"{name} has no rows of data. Check that it is the right file.")
+        raise CalibkitError(f"{table.name} has no rows of data. Check that it is the right file.")
     for line, row in zip(table.lines, table.rows, strict=True):
         if max(map(len, row)) > MAX_CELL_CHARACTERS:
             raise CalibkitError(
-                f"{name}, line {line}: a cell is over the limit of {MAX_CELL_CHARACTERS:,} "
+                f"{table.name}, line {line}: a cell is over the limit of {MAX_CELL_CHARACTERS:,} "
                 "characters. Shorten it, or look for a quote that is never closed."
             )
     return table
-
-
-def _decode(name: str, content: bytes) -> str:
-    encoding = next((codec for mark, codec in _MARKS.items() if content.startswith(mark)), None)
-    if not encoding and content[:4000].count(0) > len(content[:4000]) // 50:
-        even, odd = (content[start:4000:2].count(0) for start in (0, 1))
-        if max(even, odd) > 4 * min(even, odd):  # ASCII in UTF-16 has a zero in every other byte
-            encoding = "utf-16-be" if even > odd else "utf-16-le"
-    try:
-        text = content.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        text = _decode_legacy(name, content, error, marked=bool(encoding))
-    if "\0" in text.rstrip("\0"):
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise CalibkitError(
-            f"{name}, line {line}: a zero byte, which is not text. Remove it, or save the file "
-            "as CSV, TSV, xlsx, JSON or JSON Lines."
-        )
-    return one_line_end(text.lstrip("\ufeff").rstrip("\x1a\0"))
-
-
-def _decode_legacy(name: str, content: bytes, error: UnicodeDecodeError, marked: bool) -> str:
-    """Any bytes at all read as Windows-1252, so first rule out what would come out garbled."""
-    lenient = content.decode("utf-8", errors="replace")
-    broken = lenient.count("\ufffd")
-    problem = f"it is not valid {error.encoding.upper()}, unlike the rest of the file"
-    if not marked and len(re.findall(r"[^\x00-\x7f]", lenient)) <= 2 * broken:
-        text = content.decode("cp1252", errors="replace")
-        sample = text[max(error.start - 1000, 0) : error.start + 100_000]
-        # Western languages have an accent here and there; other alphabets give runs of them.
-        in_runs = sum(map(len, re.findall(r"[^\x00-\x7f]{4,}", sample)))
-        if "\ufffd" not in text and in_runs <= len(sample) / 10:
-            return text
-        guess = from_bytes(content[:1_000_000]).best()
-        problem = "it is neither Unicode nor Windows-1252"
-        problem += f", but perhaps {guess.encoding}" if guess else ", and perhaps not text"
-    line = content.count(b"\n", 0, error.start) + 1
-    raise CalibkitError(f"{name}, line {line}: {problem}. Save the file again as UTF-8.")

@@ -1,13 +1,15 @@
 """A table of strings, and the limits on one."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 from unicodedata import normalize
 
-import numpy as np
 import pandas as pd
+
+from calibkit.errors import CalibkitError
 
 MAX_FILE_BYTES = 500_000_000
 MAX_UNPACKED_BYTES = 1_000_000_000
@@ -17,7 +19,8 @@ MAX_CELLS = 100_000_000
 
 NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?%?")
 
-Rows = list[list[str]]
+Rows = list[tuple[str, ...]]
+"""Tuples of strings, which Python's garbage collector does not search again and again."""
 
 
 class Typed(str):
@@ -31,55 +34,65 @@ class Typed(str):
         return cell
 
 
-def as_cell(value: object) -> str:
-    """A DataFrame's value as a cell, in which a number stays a number."""
-    value = value.item() if isinstance(value, np.generic) else value
+def as_cell(value: Any) -> str:
+    """A value as a cell, in which a number or a date stays one."""
+    if isinstance(value, str):  # half an emoji could never be written out, so it becomes U+FFFD
+        return one_line_end(value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
     if value is None or value is pd.NA or value != value:
         return Typed("", None)
-    return Typed(str(value), value) if isinstance(value, int | float) else str(value)
+    return Typed(str(value), value)
 
 
 @dataclass
 class Table:
+    """`lines` has where each row starts in the file, as an editor or a spreadsheet counts."""
+
     name: str
     header: list[str]
     rows: Rows
     lines: list[int]
-    """Where each row starts in the file, as an editor or a spreadsheet counts."""
-
+    header_line: int | None = None
+    delimiter: str = ","
     unnamed: set[int] = field(default_factory=set)
-    """The columns whose names are ours."""
-
     spill: dict[int, list[int]] = field(default_factory=dict)
     """For a column, the nearly empty unnamed ones after it that its text has run into."""
 
-    delimiter: str = ","
+    origin: Any = None
+    """The `Sheet`, or the JSON objects, that the rows came from. They hold more than the rows."""
 
     def column(self, index: int) -> list[str]:
+        """One column's cells."""
         return [row[index] for row in self.rows]
 
     def texts(self, index: int) -> list[str]:
         """A column as a model should read it: stripped, composed, and with any spill joined on."""
-        parts = [index, *self.spill.get(index, [])]
-        texts = []
+        parts, texts = [index, *self.spill.get(index, [])], []
         for row in self.rows:
             last = max((column for column in parts if row[column]), default=index)
             texts.append(normalize("NFC", self.delimiter.join(row[index : last + 1]).strip()))
         return texts
 
 
-def fresh_names(wanted: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+def check_size(name: str, **sizes: int) -> None:
+    """Refuse a table that has too many `bytes`, `columns` or `cells`."""
+    limits = {"bytes": MAX_FILE_BYTES, "columns": MAX_COLUMNS, "cells": MAX_CELLS}
+    for unit in (unit for unit, size in sizes.items() if size > limits[unit]):
+        raise CalibkitError(f"{name} is over the limit of {limits[unit]:,} {unit}. Split it.")
+
+
+def fresh_names(wanted: Iterable[str], taken: Sequence[str] = ()) -> list[str]:
     """The names, with a number after any that is in use already, in any letter case."""
-    used, names = {name.casefold() for name in taken}, []
+    used, names, tries = {name.casefold() for name in taken}, [], Counter[str]()
     for stem in wanted:
-        name, number = stem, 1
+        name = stem
         while name.casefold() in used:
-            number += 1
-            name = f"{stem}_{number}"
+            tries[stem.casefold()] += 1
+            name = f"{stem}_{tries[stem.casefold()] + 1}"
         used.add(name.casefold())
         names.append(name)
     return names
 
 
 def one_line_end(text: str) -> str:
+    """The text with a line feed for every kind of line end."""
     return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text

@@ -1,67 +1,106 @@
-"""xlsx workbooks."""
+"""Read workbooks: xlsx cell by cell with openpyxl, and xls and ods with calamine."""
 
 import datetime
 import io
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
-from typing import Any
+from functools import partial
+from operator import is_not
+from typing import Any, NamedTuple
 
 import openpyxl
+from openpyxl.cell.read_only import EMPTY_CELL
+from openpyxl.reader.strings import read_string_table
+from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from calibkit.errors import CalibkitError, some, unknown, warn
 from calibkit.tables.delimited import find_delimiter, read_delimited
 from calibkit.tables.layout import arrange, known_names
-from calibkit.tables.table import MAX_CELLS, MAX_UNPACKED_BYTES, Table, Typed, one_line_end
+from calibkit.tables.table import MAX_UNPACKED_BYTES, Table, Typed, as_cell, check_size
 
 _UNCALCULATED = re.compile(rb"<c (?![^>]*t=\"str\")[^>]*><f[^<]*</f>(<v ?/>|<v></v>)?</c>")
 
 
+class Sheet(NamedTuple):
+    """`cells` gives each row's texts by column number. `part` is its file in an xlsx `content`."""
+
+    title: str
+    visible: bool
+    cells: Callable[[], Iterator[dict[int, str]]]
+    content: bytes = b""
+    part: str = ""
+
+
 def read_workbook(name: str, content: bytes, sheet: str | int | None, header: bool | None) -> Table:
+    """A column that holds only spaces, or nothing, takes no time or memory."""
     try:
-        _check_archive(name, zipfile.ZipFile(io.BytesIO(content)))
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about styles and extensions, which hold no data
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            found = dict(_rows(name, _choose(name, book.worksheets, sheet)))
+            warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which hold no data
+            chosen, found, cells = _choose(name, _sheets(name, content), sheet), {}, 0
+            for line, row in enumerate(chosen.cells(), 1):
+                check_size(name, cells=(cells := cells + len(row) + 1))
+                found |= {line: row} if row else {}
     except CalibkitError:
         raise
-    except Exception as error:  # zip, XML and openpyxl each have several of their own
+    except Exception as error:  # zip, XML and the two readers each have several of their own
         raise CalibkitError(
-            f"{name} is damaged or is not an xlsx workbook ({type(error).__name__}). "
+            f"{name} is damaged, has a password or is no workbook ({type(error).__name__}). "
             "Open it in a spreadsheet and save it again as .xlsx or CSV."
         ) from error
-    rows = list(found.values())
-    if rows and all(len(row) == 1 for row in rows):
-        # A CSV file that was opened with the wrong delimiter has whole rows in column A.
-        text = "\n".join(row[0] for row in rows)
-        delimiter = find_delimiter(text, ".txt")
+    used = sorted({column for row in found.values() for column in row})
+    check_size(name, cells=len(used) * len(found))
+    rows = [tuple(row.get(column, "") for column in used) for row in found.values()]
+    if len(used) == 1:  # A CSV file that was opened with the wrong delimiter has its rows there.
+        delimiter = find_delimiter(text := "\n".join(row[0] for row in rows), ".txt")
         if delimiter and known_names(rows[0][0].split(delimiter)):
             return read_delimited(name, text, ".csv", header)
-    return arrange(name, rows, list(found), header)
+    table = arrange(name, rows, list(found), header)
+    table.origin = chosen
+    return table
 
 
-def _check_archive(name: str, archive: zipfile.ZipFile) -> None:
-    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-        raise CalibkitError(
-            f"{name} unpacks to over the limit of {MAX_UNPACKED_BYTES:,} bytes. Split it."
-        )
-    sheets = [member for member in archive.namelist() if member.startswith("xl/worksheets/sheet")]
-    if any(_UNCALCULATED.search(archive.read(member)) for member in sheets):
-        warn(
-            f"{name} has formulas that were never calculated, and they read as blank. "
-            "Open it in a spreadsheet and save it."
-        )
+def _sheets(name: str, content: bytes) -> list[Sheet]:
+    archive = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(b"PK") else None
+    if archive and sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+        raise CalibkitError(f"{name} unpacks to over the limit of {MAX_UNPACKED_BYTES:,} bytes.")
+    if not archive or "xl/workbook.xml" not in archive.namelist():
+        old = CalamineWorkbook.from_filelike(_narrowed(archive) if archive else io.BytesIO(content))
+        return [
+            Sheet(one.name, one.visible == SheetVisibleEnum.Visible, partial(_grid, old, one.name))
+            for one in old.sheets_metadata
+        ]
+    sheets = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets
+    if any(_UNCALCULATED.search(archive.read(one._worksheet_path)) for one in sheets):
+        warn(f"{name} has formulas with no stored value, which read as blank. Open and save it.")
+    if b"_x005F_" in (shared := _shared_strings(archive)):  # openpyxl undoes this escape too early
+        strings = read_string_table(io.BytesIO(shared.replace(b"_x005F_", b"_x005f_")))
+        sheets[0]._shared_strings[:] = strings
+    return [
+        Sheet(s.title, s.sheet_state == "visible", partial(_cells, s), content, s._worksheet_path)
+        for s in sheets
+    ]
 
 
-def _choose(name: str, sheets: list[Any], wanted: str | int | None) -> Any:
+def _narrowed(ods: zipfile.ZipFile) -> io.BytesIO:
+    """calamine allocates a sheet's whole rectangle, so shorten the gap before a far, stray cell."""
+    gap = re.compile(rb'(?<=<table:table-cell table:number-columns-repeated=")\d{5}(?="/>)')
+    with zipfile.ZipFile(narrow := io.BytesIO(), "w") as copy:
+        for name in ods.namelist():
+            copy.writestr(name, gap.sub(b"256", ods.read(name)))
+    return io.BytesIO(narrow.getvalue())
+
+
+def _shared_strings(archive: zipfile.ZipFile) -> bytes:
+    return b"".join(archive.read(n) for n in archive.namelist() if n == "xl/sharedStrings.xml")
+
+
+def _choose(name: str, sheets: list[Sheet], wanted: str | int | None) -> Sheet:
     if wanted is None:
-        filled = [sheet for sheet in sheets if any(_rows(name, sheet))]
-        shown = (
-            [sheet for sheet in filled if sheet.sheet_state == "visible"] or filled or sheets[:1]
-        )
+        filled = [sheet for sheet in sheets if len(sheets) == 1 or any(sheet.cells())]
+        shown = [sheet for sheet in filled if sheet.visible] or filled or sheets[:1]
         if len(shown) > 1:
             titles = some([repr(sheet.title) for sheet in shown])
             raise CalibkitError(f"{name} has data on the sheets {titles}. Choose one with --sheet.")
@@ -74,31 +113,27 @@ def _choose(name: str, sheets: list[Any], wanted: str | int | None) -> Any:
     return choices[key]
 
 
-def _rows(name: str, sheet: Any) -> Iterator[tuple[int, list[str]]]:
+def _cells(sheet: Any) -> Iterator[dict[int, str]]:
     sheet.reset_dimensions()  # the size that a file states is often wrong
-    cells = 0
-    for number, row in enumerate(sheet.iter_rows(), 1):
-        cells += len(row) + 1
-        if cells > MAX_CELLS:
-            raise CalibkitError(f"{name} is over the limit of {MAX_CELLS:,} cells. Split it.")
-        texts = ["" if cell.value is None else _text(cell) for cell in row]
-        while texts and not texts[-1]:
-            texts.pop()
-        if texts:
-            yield number, texts
+    for row in sheet.iter_rows():
+        cells = filter(partial(is_not, EMPTY_CELL), row)
+        yield {c.column: text for c in cells if (text := _text(c.value, c.number_format)).strip()}
 
 
-def _text(cell: Any) -> str:
-    value = cell.value
-    if isinstance(value, str):
-        # XML cannot hold control characters, so Excel spells them out.
-        return one_line_end(re.sub(r"_x(00[01][\dA-F])_", lambda m: chr(int(m[1], 16)), value))
+def _grid(book: CalamineWorkbook, title: str) -> Iterator[dict[int, str]]:
+    for row in book.get_sheet_by_name(title).iter_rows():
+        yield {n: text for n, cell in enumerate(row, 1) if cell != "" and (text := _text(cell))}
+
+
+def _text(value: Any, form: str | None = None) -> str:
+    if isinstance(value, str):  # XML cannot hold control characters, so Excel spells them out
+        return as_cell(re.sub(r"_x([\dA-Fa-f]{4})_", lambda code: chr(int(code[1], 16)), value))
     if isinstance(value, bool):
         return Typed(str(value).upper(), value)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         value = value.date()
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e21:
         value = int(Decimal(repr(value)))  # a long id, without an exponent
-    if isinstance(value, int) and re.fullmatch("00+", cell.number_format or ""):
-        return str(value).zfill(len(cell.number_format))  # 7, shown as 007
-    return Typed(str(value), value)
+    if isinstance(value, int) and re.fullmatch("00+", form or ""):
+        return str(value).zfill(len(form or ""))  # 7, shown as 007
+    return as_cell(value)

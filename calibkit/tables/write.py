@@ -2,26 +2,28 @@
 
 import csv
 import datetime
-import json
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+import io
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 import xlsxwriter
 
-from calibkit.errors import CalibkitError
+from calibkit.errors import CalibkitError, warn
 from calibkit.files import PathLike, replacing
-from calibkit.tables.table import NUMBER, Typed, as_cell
+from calibkit.tables.extend import extend
+from calibkit.tables.json_rows import literal
+from calibkit.tables.table import NUMBER, Table, as_cell
+from calibkit.tables.workbook import Sheet
 
+KINDS = (".csv", ".tsv", ".xlsx", ".jsonl")
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
 
 Cells = Iterable[Sequence[str]]
-_TIMES = (datetime.date, datetime.time, datetime.timedelta)
 _TIME_FORMATS = {
-    datetime.date: "yyyy-mm-dd",
     datetime.datetime: "yyyy-mm-dd hh:mm:ss",
+    datetime.date: "yyyy-mm-dd",
     datetime.time: "hh:mm:ss",
     datetime.timedelta: "[h]:mm:ss",
 }
@@ -37,12 +39,12 @@ _LATEX = str.maketrans(
 def check_fits(path: PathLike, columns: int, rows: Sequence[Sequence[str]]) -> None:
     """Refuse a kind of file that is unknown, or that would lose part of the table."""
     suffix = Path(path).suffix.lower()
-    if suffix not in _WRITERS:
-        raise CalibkitError(f"Cannot tell what kind {path} is. End it in {', '.join(_WRITERS)}.")
+    if suffix not in KINDS:
+        raise CalibkitError(f"Cannot tell what kind {path} is. End it in {', '.join(KINDS)}.")
     if suffix == ".xlsx" and (
         len(rows) >= EXCEL_ROWS
         or columns > EXCEL_COLUMNS
-        or any(len(cell) > EXCEL_CHARACTERS for row in rows for cell in row)
+        or any(len(cell.encode("utf-16-le")) > 2 * EXCEL_CHARACTERS for cell in chain(*rows))
     ):
         raise CalibkitError(
             f"A workbook holds at most {EXCEL_ROWS:,} rows, {EXCEL_COLUMNS:,} columns and "
@@ -50,11 +52,49 @@ def check_fits(path: PathLike, columns: int, rows: Sequence[Sequence[str]]) -> N
         )
 
 
-def write_table(path: PathLike, header: Sequence[str], rows: Cells) -> None:
-    """Write the kind of file that the path's ending names."""
+def write_table(path: PathLike, header: Sequence[str], rows: Cells, separator: str = ",") -> None:
+    """Write the kind of file that the path's ending names. `separator` is for .csv."""
     check_fits(path, len(header), [header])
+    suffix = Path(path).suffix.lower()
     with replacing(path) as scratch:
-        _WRITERS[Path(path).suffix.lower()](scratch, header, rows)
+        if suffix == ".xlsx":
+            scratch.write_bytes(_workbook(header, rows))
+        elif suffix == ".jsonl":
+            _json_lines(scratch, (dict(zip(header, row, strict=True)) for row in rows))
+        else:  # Without the byte-order mark, Excel reads UTF-8 as the machine's legacy encoding.
+            with scratch.open("w", encoding="utf-8-sig", newline="") as file:
+                writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else separator)
+                writer.writerows(map(_inert, row) for row in chain([header], rows))
+
+
+def write_back(
+    path: PathLike,
+    table: Table,
+    rows: Sequence[int],
+    names: list[str],
+    added: Cells,
+    separator: str,
+) -> None:
+    """Write some of a table's rows with `added` cells. A column of the same name is replaced."""
+    suffix, origin, pairs = Path(path).suffix.lower(), table.origin, zip(rows, added, strict=True)
+    if suffix == ".jsonl" and isinstance(origin, list):
+        with replacing(path) as scratch:
+            _json_lines(
+                scratch, (origin[n] | dict(zip(names, new, strict=True)) for n, new in pairs)
+            )
+        return
+    if suffix == ".xlsx" and isinstance(origin, Sheet):
+        if origin.part and table.header_line and len(rows) == len(table.rows):
+            with replacing(path) as scratch:
+                cells = {table.lines[row]: new for row, new in pairs}
+                return extend(origin, {table.header_line: names} | cells, scratch)
+        warn(
+            f"{path} holds only the table's values. Other sheets, formulas and formats are kept "
+            "only from an xlsx file with a header, when all its rows are written."
+        )
+    kept = [index for index, name in enumerate(table.header) if name not in names]
+    lines = ([*(table.rows[row][index] for index in kept), *new] for row, new in pairs)
+    write_table(path, [table.header[index] for index in kept] + names, lines, separator)
 
 
 def export(table: pd.DataFrame, path: PathLike) -> None:
@@ -70,65 +110,34 @@ def export(table: pd.DataFrame, path: PathLike) -> None:
         scratch.write_text("\n".join([*lines, r"\end{tabular}", ""]), encoding="utf-8")
 
 
-def _delimited(delimiter: str, path: Path, header: Sequence[str], rows: Cells) -> None:
-    # Without the byte-order mark, Excel reads UTF-8 as the machine's legacy encoding.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file, delimiter=delimiter)
-        writer.writerows(map(_inert, row) for row in chain([header], rows))
-
-
 def _inert(cell: str) -> str:
     """An apostrophe keeps a spreadsheet from running the cell as a formula."""
     risky = cell.lstrip("\t\r\n").startswith(("=", "+", "-", "@")) and not NUMBER.fullmatch(cell)
     return "'" + cell if risky else cell
 
 
-def _json_lines(path: Path, header: Sequence[str], rows: Cells) -> None:
-    def literal(cell: str) -> str:
-        if not isinstance(cell, Typed) or isinstance(cell.value, _TIMES):
-            return json.dumps(cell, ensure_ascii=False)
-        return json.dumps(cell.value) if isinstance(cell.value, bool | None) else cell
-
-    keys = [literal(str(name)) for name in header]
+def _json_lines(path: Path, records: Iterable[object]) -> None:
     with path.open("w", encoding="utf-8", newline="\n") as file:
-        for row in rows:
-            pairs = (f"{key}: {literal(cell)}" for key, cell in zip(keys, row, strict=True))
-            file.write("{" + ", ".join(pairs) + "}\n")
+        file.writelines(literal(record) + "\n" for record in records)
 
 
-def _workbook(path: Path, header: Sequence[str], rows: Cells) -> None:
-    with path.open("wb") as file:
-        book = xlsxwriter.Workbook(file, {"use_zip64": True})
+def _workbook(header: Sequence[str], rows: Cells) -> bytes:
+    options = {"use_zip64": True, "in_memory": True, "remove_timezone": True}
+    with xlsxwriter.Workbook(content := io.BytesIO(), options) as book:
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
         sheet.set_column(0, len(header) - 1, 18)
-        times = {
-            kind: book.add_format({"num_format": form}) for kind, form in _TIME_FORMATS.items()
-        }
+        times = {kind: book.add_format({"num_format": one}) for kind, one in _TIME_FORMATS.items()}
         for line, row in enumerate(chain([header], rows)):
             for column, cell in enumerate(row):
-                value = cell.value if isinstance(cell, Typed) else None
-                if isinstance(value, bool):
-                    sheet.write_boolean(line, column, value)
-                elif isinstance(value, _TIMES):
-                    sheet.write_datetime(line, column, value, times[type(value)])
-                # Excel keeps 15 digits, so a longer id stays text.
-                elif isinstance(value, int | float) and abs(value) < 1e15:
-                    sheet.write_number(line, column, value)
+                value = getattr(cell, "value", None)
+                if forms := [form for kind, form in times.items() if isinstance(value, kind)]:
+                    sheet.write_datetime(line, column, value, forms[0])
+                elif isinstance(value, int | float) and abs(value) < 1e15:  # Excel keeps 15 digits
+                    sheet.write(line, column, value)
                 elif cell.startswith("<r>") and cell.endswith("</r>"):
                     # XlsxWriter would take this for its own markup; in pieces it is escaped.
                     sheet.write_rich_string(line, column, cell[0], cell[1], cell[2:])
                 elif cell:
                     sheet.write_string(line, column, cell)
-        try:
-            book.close()
-        except xlsxwriter.exceptions.FileCreateError as error:
-            raise OSError(str(error)) from error
-
-
-_WRITERS: dict[str, Callable[[Path, Sequence[str], Cells], None]] = {
-    ".csv": partial(_delimited, ","),
-    ".tsv": partial(_delimited, "\t"),
-    ".xlsx": _workbook,
-    ".jsonl": _json_lines,
-}
+    return content.getvalue()

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from calibkit.errors import CalibkitError, some, unknown
 from calibkit.files import PathLike, data_path, name_of
-from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt
+from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt, canonical
 from calibkit.tasks.readers import READERS, fetch, lama_templates, shuffled
 from calibkit.tasks.task import Format, Task
 
@@ -227,6 +227,8 @@ def _checked(
     def check(rows: pd.DataFrame, where: str) -> pd.DataFrame:
         if rows.empty:
             return pd.DataFrame(columns=columns, dtype=str)
+        spelled = {name.casefold(): name for name in columns if name not in rows}
+        rows = rows.rename(columns=lambda name: spelled.get(name.casefold(), name))
         if missing := [name for name in columns if name not in rows]:
             raise CalibkitError(
                 f"{where} has no column {some(missing)}, only {some(list(rows))}. "
@@ -237,7 +239,13 @@ def _checked(
                 raise CalibkitError(
                     f"{where} has {blank:,} rows with no {name}. Fill or drop them."
                 )
-        rows = rows.assign(label=[str(codes.get(label, label)) for label in rows["label"]])
+        if classes:
+            known = {name: name for name in classes} | {code: str(to) for code, to in codes.items()}
+            known = {canonical(name): to for name, to in known.items()} | known
+            found = [known.get(one) or known.get(canonical(one), one) for one in rows["label"]]
+            rows = rows.assign(label=found)
+        else:
+            rows = rows.assign(label=[str(codes.get(label, label)) for label in rows["label"]])
         if classes and (strays := sorted(set(rows["label"]) - set(classes))):
             raise CalibkitError(
                 f"{where} has the labels {some(strays)}, which are not among {some(classes)}. "

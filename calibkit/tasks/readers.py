@@ -15,6 +15,7 @@ import pooch
 
 from calibkit.errors import CalibkitError
 from calibkit.files import cache_path
+from calibkit.tables import load_table
 from calibkit.tasks.task import take_turns
 
 HOST = "https://raw.githubusercontent.com"
@@ -88,32 +89,10 @@ def by_split(read: Callable[[Files, str, Spec], Rows]) -> Reader:
 
 
 def table(files: Files, split: str, spec: Spec) -> Rows:
-    """UTF-8 JSON Lines, or TSV or CSV with a header. Strict: a task's rows are never guessed at."""
-    path = files[split]
-    try:
-        if path.suffix == ".jsonl":
-            for row in (json.loads(line) for line in lines(path) if line.strip()):
-                yield {name: _as_text(value) for name, value in row.items()}
-            return
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            dialect: Any = {"delimiter": "\t", "quoting": csv.QUOTE_NONE}
-            reader = csv.reader(file, strict=True, **(dialect if path.suffix == ".tsv" else {}))
-            header = next(reader, [])
-            if len(set(header)) < len(header):
-                raise ValueError("two columns have the same name")
-            for row in filter(None, reader):
-                if len(row) != len(header):
-                    raise ValueError(f"line {reader.line_num} does not have {len(header)} cells")
-                yield dict(zip(header, row, strict=True))
-    except (OSError, ValueError, AttributeError, csv.Error) as error:
-        raise CalibkitError(
-            f"Cannot read {path}: {getattr(error, 'strerror', None) or error}. "
-            "A task's files are UTF-8 CSV or TSV with a header, or JSON Lines."
-        ) from error
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+    """Any table with a header that `read_table` reads."""
+    found = load_table(files[split], header=True)
+    for row in found.rows:
+        yield dict(zip(found.header, map(str, row), strict=True))
 
 
 def sst2(files: Files, split: str, spec: Spec) -> Rows:

@@ -21,7 +21,9 @@ from calibkit.widgets.trial import Trial
 
 SAMPLES = ("sample_reviews", "sample_news", "sample_feedback", "sample_facts")
 ROWS, ROWS_A_STEP, TRIES = 120, 40, 6
-_HINT = "Edit, relabel or reorder the examples, or change any box and press Enter. Then press Score."
+_HINT = (
+    "Edit, relabel or reorder the examples, or change any box and press Enter. Then press Score."
+)
 
 
 class PromptLab(Panel):
@@ -99,7 +101,9 @@ class PromptLab(Panel):
         given = {name: typed(self.controls[name].value) for name in _TYPED}
         classes, words = self.task.classes, given["words"].split(",")
         if classes and len(words) != len(classes):
-            raise CalibkitError(f"Under Label words, type one each for {some(classes)}, with commas.")
+            raise CalibkitError(
+                f"Under Label words, type one each for {some(classes)}, with commas."
+            )
         template, instruction = (given[n].replace("\\n", "\n") for n in ("template", "instruction"))
         labels = {c: word.split("|") for c, word in zip(classes, words, strict=False)} or None
         examples, fields = self.controls["examples"].value, self.controls["format"].value.fields
@@ -119,12 +123,16 @@ class PromptLab(Panel):
         try:
             context = trial.context(text)
         except NoRoomError:
-            raise CalibkitError("The prompt is too long for the model. Remove an example.") from None
+            raise CalibkitError(
+                "The prompt is too long for the model. Remove an example."
+            ) from None
         trial.warn_of_odd_words()
         before, after = map(str, trial.answers([text])[0])
         unscored = View(f"Press Score to try this prompt on {len(self._rows)} test rows.")
         scored = self._scored.get(_key(trial), unscored)
-        tries = tabled("Your tries", pd.DataFrame(self._tries[::-1]), "tries") if self._tries else ""
+        tries = (
+            tabled("Your tries", pd.DataFrame(self._tries[::-1]), "tries") if self._tries else ""
+        )
         code = boxed(trial.python(text), "python")
         return View(
             f"{scored.text}\nThe input's answer: {before!r} uncalibrated, {after!r} calibrated.",

@@ -5,6 +5,7 @@ import io
 import shlex
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from calibkit.files import data_path, replacing
 from calibkit.models import Model
 from calibkit.own_data import TableJob
 from calibkit.tables import load_table
-from calibkit.widgets.panel import Panel, View, boxed, menu, text_box
+from calibkit.widgets.panel import Panel, View, boxed, button, menu, model_options, text_box
 
 UPLOAD_BYTES = 9_000_000
 """Jupyter drops messages of over about 10 MB without a word (ipywidgets #2522)."""
@@ -57,6 +58,7 @@ class TablePanel(Panel):
         controls = {
             "file": text_box("File", hint="a path; leave empty for the sample, tickets.csv"),
             "sheet": text_box("Sheet", hint="only if a workbook has several"),
+            "encoding": text_box("Encoding", hint="only if letters look wrong, such as cp1251"),
             "text_column": menu("Text column", [_FOUND]),
             "label_column": menu("Label column", [_FOUND]),
             "labels": text_box("Labels", hint="optional: a,b or 0=bad,1=good"),
@@ -66,10 +68,10 @@ class TablePanel(Panel):
             ),
             "kind": menu("Save as", [".csv", ".xlsx", ".tsv", ".jsonl"]),
         }
-        self._settling = False
-        super().__init__(controls, self._describe, "")
+        self._separator = ","
+        super().__init__(controls, self._describe, "Upload a table, and press Classify.")
         actions = {"Preview": self._preview, "Diagnose": self._diagnose, "Classify": self._classify}
-        self.buttons = {name: self._button(name, action) for name, action in actions.items()}
+        self.buttons = {name: button(name, partial(self.show, do)) for name, do in actions.items()}
         limit = ipywidgets.Label(
             f"Up to {UPLOAD_BYTES // 10**6} MB. For a larger file, type its path."
         )
@@ -78,6 +80,7 @@ class TablePanel(Panel):
             ipywidgets.HBox([*self.buttons.values()]),
         )
         self.children = [
+            self.hint,
             top,
             *controls.values(),
             buttons,
@@ -88,18 +91,9 @@ class TablePanel(Panel):
         ]
         self.upload.observe(lambda change: self.show(self._receive), "value")
 
-    def refresh(self, change: object = None) -> None:
-        if not self._settling:  # filling the column menus changes their values too
-            super().refresh()
-
     def show(self, action: Callable[[], View]) -> None:
         self.notes.value = self.download.value = ""
         super().show(action)
-
-    def _button(self, name: str, action: Callable[[], View]) -> Any:
-        button = ipywidgets.Button(description=name)
-        button.on_click(lambda _: self.show(action))
-        return button
 
     def _receive(self) -> View:
         (sent,) = uploads(self.upload.value)
@@ -109,9 +103,7 @@ class TablePanel(Panel):
         self._uploaded.parent.mkdir(exist_ok=True)
         with replacing(self._uploaded) as scratch:
             scratch.write_bytes(sent["content"])
-        self._settling = True
-        self.controls["file"].value, self.controls["sheet"].value = self._uploaded.name, ""
-        self._settling = False
+        self.set(file=self._uploaded.name, sheet="", encoding="")
         return self._describe()
 
     @property
@@ -128,8 +120,10 @@ class TablePanel(Panel):
         return Path(self._name).expanduser()
 
     def _flags(self) -> dict[str, Any]:
-        names = ("sheet", "text_column", "label_column", "labels", "shots")
+        names = ("sheet", "encoding", "text_column", "label_column", "labels", "shots")
         values = {name: self.controls[name].value for name in names}
+        if self.controls["kind"].value == ".csv" and self._separator not in ",\t":
+            values["separator"] = self._separator  # so that it opens in the Excel that saved it
         return {name: value for name, value in values.items() if value not in (None, "", _FOUND)}
 
     def _job(self) -> TableJob:
@@ -141,13 +135,14 @@ class TablePanel(Panel):
         )
 
     def _describe(self, **values: object) -> View:
-        table = load_table(self._path, self._flags().get("sheet"))
-        self._settling = True
+        flags = self._flags()
+        table = load_table(self._path, flags.get("sheet"), encoding=flags.get("encoding"))
+        self._separator, self.settling = table.delimiter, True
         for name in ("text_column", "label_column"):
             if self.controls[name].options != (_FOUND, *table.header):
                 self.controls[name].options = (_FOUND, *table.header)
                 self.controls[name].value = _FOUND
-        self._settling = False
+        self.settling = False
         text = (
             f"{table.name} has {len(table.rows):,} rows, and the columns {', '.join(table.header)}."
         )
@@ -178,15 +173,11 @@ class TablePanel(Panel):
             text, prompt="\n\n".join(filter(None, [tables, self._equivalent(command, name)]))
         )
 
-    def _model_flags(self) -> dict[str, Any]:
-        settings = self.model.settings
-        flags = {"base_url": settings.get("server"), "chat": "chat" in settings}
-        flags["dtype"] = settings.get("dtype", "").replace("float32", "")
-        return {name: value for name, value in flags.items() if value}
-
     def _equivalent(self, command: str, out: str) -> str:
         examples = {"examples": self._name} if self._job().examples or command == "diagnose" else {}
-        given = examples | self._flags() | {"model": self.model.name} | self._model_flags()
+        given = examples | self._flags() | {"model": self.model.name} | model_options(self.model)
+        if command == "diagnose":
+            given.pop("separator", None)
         words = [
             "calibkit",
             command,

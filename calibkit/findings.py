@@ -41,7 +41,7 @@ def bias_measures(results: pd.DataFrame) -> pd.DataFrame:
             row["mean_positive"] = proba[:, last].mean() if np.ndim(proba) else np.nan
             row["content_free"] = content_free_proba(record["content_free_log_probs"])[last]
         rows.append(row)
-    return results.join(pd.DataFrame(rows, index=results.index))
+    return results.assign(**{str(name): one.to_numpy() for name, one in pd.DataFrame(rows).items()})
 
 
 def position_weights(patterns: pd.DataFrame) -> pd.DataFrame:

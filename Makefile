@@ -7,7 +7,7 @@ BOARD = $(BIN)/python scripts/leaderboard.py --sms "$(SMS)" --reviews "$(REVIEWS
 # The notebooks' committed outputs are those of a CPU.
 test notebooks record check-release: export CALIBKIT_DEVICE = cpu
 
-.PHONY: run test lab setup notebooks readme site record leaderboard gpt2-xl bench check-release
+.PHONY: run test lab setup notebooks readme site record leaderboard learning-curve gpt2-xl bench check-release
 
 run: $(READY)  ## Accuracy before and after calibration, on the embedded samples
 	$(BIN)/calibkit run --task sample_reviews,sample_news --test-size 60 --figure run.png
@@ -44,6 +44,9 @@ record: $(READY)  ## Record the runs that the notebooks ask for and data/results
 leaderboard: $(READY)  ## The same for the leaderboard, given the files SMS and REVIEWS
 	$(BOARD) --model openai-community/gpt2 --out data/results/gpt2/leaderboard.jsonl
 	$(BOARD) --model HuggingFaceTB/SmolLM2-360M --out data/results/smollm2-360m/leaderboard.jsonl
+
+learning-curve: $(READY)  ## The same for the learning curve, given BANKING too
+	$(BIN)/python -m scripts.learning_curve --sms "$(SMS)" --reviews "$(REVIEWS)" --banking "$(BANKING)"
 
 gpt2-xl: $(READY)  ## The paper's GPT-2 XL table, beside the published one
 	$(BIN)/calibkit run --task all --model openai-community/gpt2-xl --shots 0,1,4,8 \

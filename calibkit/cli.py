@@ -35,7 +35,7 @@ ContentFree = Annotated[
     list[str] | None, Option(help="A content-free input, in place of the usual three. Repeatable.")
 ]
 Calibration = Annotated[
-    str, Option(help="none, contextual, a later method of docs/methods.md, or module:function.")
+    str, Option(help="auto, none, contextual, another of docs/methods.md, or module:function.")
 ]
 ClassPrior = Annotated[str | None, Option(help="The class mix, if known: ham=0.87,spam=0.13.")]
 Labels = Annotated[str | None, Option(help='The classes: a,b or "a, b",c or 0=bad,1=good.')]
@@ -173,7 +173,7 @@ def classify(
     device: Device = None,
     chat: Chat = False,
     base_url: BaseUrl = None,
-    calibration: Calibration = "contextual",
+    calibration: Calibration = "auto",
     class_prior: ClassPrior = None,
     content_free: ContentFree = None,
     separator: Annotated[str, Option(help="What separates the cells of a .csv output.")] = ",",
@@ -213,7 +213,7 @@ def diagnose(
     device: Device = None,
     chat: Chat = False,
     base_url: BaseUrl = None,
-    calibration: Calibration = "contextual",
+    calibration: Calibration = "auto",
     class_prior: ClassPrior = None,
     content_free: ContentFree = None,
     rows: Annotated[int | None, Option(help="Rows to test on. Default: 30 to 100.")] = None,

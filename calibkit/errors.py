@@ -69,6 +69,11 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
         ) from error
 
 
+def counted(count: int, noun: str) -> str:
+    """As in "1 row" and "2,000 rows"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def some(items: Sequence[object], most: int = 10) -> str:
     """List the first few items for a message."""
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""

@@ -1,7 +1,9 @@
 """Fit and predict. `CalibratedPrompt` is the one path, and the estimators put it behind `fit`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
+from calibkit import automatic
 from calibkit.calibration import (
     Calibration,
     ClassPrior,
@@ -20,6 +23,7 @@ from calibkit.calibration import (
     content_free_proba,
     prior_shares,
 )
+from calibkit.calibration.probe import Probe
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, some, unknown, warn, whole_number
 from calibkit.files import PathLike
@@ -54,7 +58,7 @@ class CalibratedPrompt:
     """A prompt on a model, with a calibration method fitted to it.
 
     The estimators, sweeps, `classify`, `diagnose` and the widgets all predict through this.
-    `typical` are inputs for which the prompt must leave room. `gather` explains the rest.
+    `typical` are inputs for which the prompt must leave room. See `Scorer` and `gather` too.
     """
 
     def __init__(
@@ -65,21 +69,35 @@ class CalibratedPrompt:
         content_free: Sequence[str] = CONTENT_FREE,
         *,
         typical: Sequence[Text] = (),
+        unlabeled: Sequence[Text] = (),
+        scored: bool = True,
         **more: Any,
     ) -> None:
         check_model(model, method)
-        self.scorer = Scorer(model, prompt)
+        self.scorer = Scorer(model, prompt, scored=scored)
         self.scorer.check_room(typical)
-        hidden = reveals_hidden(model) and (method.needs_hidden or method.own)
-        self.evidence = gather(self.scorer, content_free, hidden=hidden, **more)
+        hidden = reveals_hidden(model) and (method.needs_hidden or method.learns or method.own)
+        if "unlabeled_hidden" in method.needs:
+            unlabeled = automatic.bounded(unlabeled, 0)
+        self.evidence = gather(
+            self.scorer, content_free, unlabeled=unlabeled, hidden=hidden, **more
+        )
         self.fitted = method.fit(self.evidence, hidden)
+        # A cached model then has the states ready for the day when there are labels to learn from.
+        self._reads = self.fitted.wants | ({"states"} if method.learns else set())
+
+    @property
+    def left_out(self) -> Scores | None:
+        """If the method has learnt from labels, each one's probabilities from a fit without it."""
+        transform = self.fitted.transform
+        return transform.left_out if isinstance(transform, Probe) else None
 
     def predict(self, inputs: Sequence[Text]) -> Predictions:
         """Render each input's prompt, score the labels, and calibrate."""
         parts, shortened, warning = [], [], None
         for start in range(0, len(inputs) or 1, ROWS_AT_A_TIME):
             contexts, cut = self.scorer.contexts(inputs[start : start + ROWS_AT_A_TIME], start)
-            reading = self.scorer.read(contexts, self.fitted.wants_hidden)
+            reading = self.scorer.read(contexts, "hidden" in self._reads, "states" in self._reads)
             parts.append((reading.scores, self.fitted(*reading)))
             shortened += cut
             warning = warning or self.scorer.mass_warning(contexts, reading.scores)
@@ -112,17 +130,23 @@ class _FewShot(BaseEstimator):
         return state
 
     def _split(
-        self, prompt: Prompt, X: Any, y: list[Any], strata: list[Any]
+        self,
+        prompt: Prompt,
+        X: Any,
+        y: list[Any],
+        strata: list[Any],
+        default: Callable[[list[Example]], Sequence[int]],
     ) -> tuple[Prompt, list[Example]]:
-        """The prompt with all the rows or a draw of `shots`, and the rest. All are checked."""
+        """The prompt with `shots` or the `default` rows, and the rest. All are checked."""
         texts = _as_inputs(X)
         if len(texts) != len(y):
             raise CalibkitError(f"There are {len(texts)} texts but {len(y)} labels. Pair them.")
         examples = list(zip(texts, y, strict=True))
         for row, example in enumerate(examples):
             prompt.example(*example, f"Row {row} (counted from 0)")
-        rows: Sequence[int] = range(len(y))
-        if self.shots is not None:
+        if self.shots is None:
+            rows = default(examples)
+        else:
             if whole_number("shots", self.shots, 0) > len(y):
                 raise CalibkitError(
                     f"shots is {self.shots}, but fit was given {len(y)} rows. "
@@ -156,7 +180,8 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
         The classes, or each class's word or synonyms. By default, the values of `y`. Give them
         when a tool such as ``cross_val_predict`` recodes `y` as 0, 1, 2.
     calibration : str or function
-        "contextual", "none", a later method's name, or a function of the evidence.
+        "contextual", "none", a later method's name, or a function of the evidence. "probe" also
+        learns from the rows beyond `shots`. "auto" chooses the method and, unless told, the shots.
     class_prior : dict, optional
         Each class's share of the data, by name, if you know it.
     content_free : list of str
@@ -225,18 +250,31 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
         method.announce(self.class_prior)
         prompt = Prompt(self.template, self._words(y), self.instruction)
         y, classes = _decoded(y, list(prompt.words))
-        prompt, spare = self._split(prompt, X, y, strata=y)
         shares = prior_shares(self.class_prior, list(prompt.words))
+        model, auto = as_model(self.model, chat=self.chat), method.is_auto
+        short = auto and automatic.is_short(model, len(classes), y)
+        draw = partial(
+            automatic.default_examples, model, prompt, seed=self.random_state, short=short
+        )
+        prompt, spare = self._split(prompt, X, y, y, draw if auto else _all_rows)
         pool = [] if unlabeled is None else _as_inputs(unlabeled)
         for row, text in enumerate(pool):
             prompt.values(text, f"Unlabelled row {row} (counted from 0)")
+        pool = pool or [text for text, _ in spare]
+        if method.learns:
+            labels, shown = [label for _, label in spare], len(prompt.examples)
+            spare = [spare[n] for n in automatic.to_learn(model, labels, shown, self.random_state)]
+        short = short and bool(spare)
+        if auto:
+            print(automatic.explain(model, prompt, len(spare), short), file=sys.stderr)
         calibrated = CalibratedPrompt(
-            as_model(self.model, chat=self.chat),
+            model,
             prompt,
             method,
             self.content_free,
             typical=[text for text, _ in prompt.examples],
-            unlabeled=pool or [text for text, _ in spare],
+            scored=not short,
+            unlabeled=pool,
             spare=spare,
             class_prior=shares,
         )
@@ -340,7 +378,7 @@ class FewShotGenerator(_FewShot):
         whole_number("max_tokens", self.max_tokens, 1)
         whole_number("top_k", self.top_k, 1)
         prompt, y = Prompt(self.template, None, self.instruction), _as_answers(y)
-        prompt, _ = self._split(prompt, X, y, strata=[0] * len(y))
+        prompt, _ = self._split(prompt, X, y, [0] * len(y), _all_rows)
         model = require_generation(as_model(self.model, chat=self.chat), "FewShotGenerator")
         scorer = Scorer(model, prompt, self.max_tokens)
         scorer.check_room([text for text, _ in prompt.examples])
@@ -363,6 +401,10 @@ class FewShotGenerator(_FewShot):
         if len(predicted) != len(gold) or not gold:
             raise CalibkitError(f"There are {len(predicted)} texts and {len(gold)} answers.")
         return float(np.mean((predicted == np.array(gold, dtype=object)) & (predicted != "")))
+
+
+def _all_rows(examples: list[Example]) -> range:
+    return range(len(examples))
 
 
 def _warn_of_shortened(rows: list[int], model: Model) -> None:

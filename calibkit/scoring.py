@@ -1,8 +1,9 @@
 """One prompt on one model: fit the window, score the labels, and supply a method's evidence."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +13,26 @@ from scipy.special import logsumexp
 from calibkit.calibration.contextual import first_token
 from calibkit.calibration.method import Evidence, MissingEvidence, Scores, check_unlabeled
 from calibkit.errors import NoRoomError, some
-from calibkit.models.protocol import Model, chat_of, generates, require_generation, reveals_hidden
+from calibkit.models.protocol import (
+    Model,
+    chat_of,
+    generates,
+    require_generation,
+    reveals_hidden,
+    reveals_states,
+)
 from calibkit.prompts import Prompt, Text
 from calibkit.sampling import SPARE_PER_CLASS
 
 Example = tuple[Text, Any]
 RANDOM_TEXTS = 20
+
+CATCH_ALL = re.compile(
+    r"(?i)(neutr(al|e|o|a)|others?|misc(ellaneous|\.)?|unknown|unclear|unsure|undecided|neither|none"
+    r"|n/?a|irrelevant|unrelated|off.topic|out.of.scope|(none of|not applicable|no opinion).*"
+    r"|autres?|otr[oa]s?|outr[oa]s?|altro|andere|sonstiges?|overige?)"
+)
+"""Label words that a content-free input fits."""
 
 LOW_MASS = 0.01
 """Below this share of the model's probability, the label words are not what it wants to say."""
@@ -28,6 +43,7 @@ class Reading(NamedTuple):
 
     scores: Scores
     hidden: Scores | None = None
+    states: Scores | None = None
 
 
 def render(model: Model, prompt: Prompt, text: Text) -> str:
@@ -37,12 +53,17 @@ def render(model: Model, prompt: Prompt, text: Text) -> str:
 
 
 class Scorer:
-    """One prompt on one model. `answer_tokens` is the length of an open answer."""
+    """One prompt on one model. `answer_tokens` is the length of an open answer.
 
-    def __init__(self, model: Model, prompt: Prompt, answer_tokens: int = 0) -> None:
-        self.model, self.prompt = model, prompt
+    If the label words are not `scored`, every class gets the same score, and only states tell.
+    """
+
+    def __init__(
+        self, model: Model, prompt: Prompt, answer_tokens: int = 0, scored: bool = True
+    ) -> None:
+        self.model, self.prompt, self.scored = model, prompt, scored
         chat = chat_of(model)
-        self._classes = prompt.continuations(chat and (chat.lead, chat.end))
+        self._classes = prompt.continuations(chat and (chat.lead, chat.end)) if scored else [[" a"]]
         self._words = [word for synonyms in self._classes for word in synonyms]
         self._answer_tokens = max(model.count_tokens(self._words), default=answer_tokens)
         self._limit = model.window - self._answer_tokens
@@ -78,14 +99,27 @@ class Scorer:
         """Each class's log-probability, with its synonyms summed."""
         return self.read(contexts).scores
 
-    def read(self, contexts: Sequence[str], hidden: bool = False) -> Reading:
-        """The scores and, if asked and if the model reveals them, the hidden states."""
-        if hidden and reveals_hidden(self.model):
-            by_word, states = self.model.log_probs_and_hidden(contexts, self._words)
-        else:
-            by_word, states = self.model.log_probs(contexts, self._words), None
+    def read(self, contexts: Sequence[str], hidden: bool = False, states: bool = False) -> Reading:
+        """The scores and, if asked and if the model reveals them, either kind of hidden states."""
+        model, words, by_word, last, layers = self.model, self._words, None, None, None
+        if hidden and reveals_hidden(model):
+            by_word, found = model.log_probs_and_hidden(contexts, words)
+            last = np.asarray(found, dtype=float)
+        if states and reveals_states(model):
+            by_word, layers = model.log_probs_and_states(contexts, words, *self._around_input)
+        if by_word is None:
+            by_word = model.log_probs(contexts, words)
+        if not self.scored:
+            return Reading(np.zeros((len(contexts), len(self.prompt.words))), last, layers)
         starts = np.cumsum([0] + [len(synonyms) for synonyms in self._classes[:-1]])
-        return Reading(np.logaddexp.reduceat(by_word, starts, axis=1), states)
+        return Reading(np.logaddexp.reduceat(by_word, starts, axis=1), last, layers)
+
+    @cached_property
+    def _around_input(self) -> tuple[str, str]:
+        """What stands before the input's first field, and after its last."""
+        one, other = (render(self.model, self.prompt, x) for x in self.prompt.content_free([*"01"]))
+        places = [n for n, (a, b) in enumerate(zip(one, other, strict=True)) if a != b]
+        return one[: places[0]], one[places[-1] + 1 :]
 
     def first_token_bias(self, content_free: Sequence[str]) -> Scores:
         """log p_cf for open answers: each token's minimum over the inputs, as the authors' code."""
@@ -147,14 +181,14 @@ def gather(
 ) -> Evidence:
     """All that a method may read. Nothing is scored until it does.
 
-    `spare` are labelled texts beyond the prompt's. With `hidden`, the unlabelled texts' scores
-    and hidden states come from one pass.
+    `spare` are labelled texts beyond the prompt's. With `hidden`, texts' scores and hidden
+    states come from one pass.
     """
     prompt, classes = scorer.prompt, list(scorer.prompt.words)
     empty = prompt.content_free(content_free)
 
-    def read(texts: Sequence[Text], hidden: bool = False) -> Reading:
-        return scorer.read(scorer.contexts(texts)[0], hidden)
+    def read(texts: Sequence[Text], hidden: bool = False, states: bool = False) -> Reading:
+        return scorer.read(scorer.contexts(texts)[0], hidden, states)
 
     def enough() -> Sequence[Text]:
         check_unlabeled(len(unlabeled), len(classes))
@@ -171,16 +205,21 @@ def gather(
             )
         return spare
 
-    kept: list[Reading] = []  # not functools.cache, which cannot be pickled
+    kept: dict[str, Reading] = {}  # not functools.cache, which cannot be pickled
 
     def pool() -> Reading:
-        kept[:] = kept or [read(enough(), hidden)]
-        return kept[0]
+        return kept.setdefault("pool", kept.get("pool") or read(enough(), hidden))
 
-    states = {
-        "unlabeled_hidden": lambda: pool().hidden,
-        "spare_hidden": lambda: read([text for text, _ in of_each_class()], True).hidden,
-    }
+    def known() -> Reading:
+        texts = [text for text, _ in (*prompt.examples, *spare)]
+        return kept.setdefault("known", kept.get("known") or read(texts, states=hidden))
+
+    states: dict[str, Callable[[], Any]] = {}
+    if hidden and reveals_hidden(scorer.model):
+        states["unlabeled_hidden"] = lambda: pool().hidden
+        states["spare_hidden"] = lambda: read([text for text, _ in of_each_class()], True).hidden
+    if hidden and reveals_states(scorer.model):
+        states["labelled_states"] = lambda: known().states
     return Evidence(
         _lack=f"{scorer.model.name} does not reveal its hidden states. Use a local model.",
         content_free=lambda: read(empty).scores,
@@ -189,9 +228,18 @@ def gather(
         example_labels=lambda: labels(prompt.examples),
         unlabeled=lambda: pool().scores,
         spare_labels=lambda: labels(of_each_class()),
+        labelled=lambda: known().scores,
+        labelled_labels=lambda: labels([*prompt.examples, *spare]),
+        catch_all=lambda: catch_alls(prompt),
         class_prior=lambda: class_prior,
-        **(states if hidden and reveals_hidden(scorer.model) else {}),
+        **states,
     )
+
+
+def catch_alls(prompt: Prompt) -> list[bool]:
+    """For each class, whether its name or one of its words is such as neutral or other."""
+    named = ([str(label), *words] for label, words in prompt.words.items())
+    return [any(map(CATCH_ALL.fullmatch, names)) for names in named]
 
 
 def random_texts(prompt: Prompt, texts: Sequence[Text]) -> list[Text]:

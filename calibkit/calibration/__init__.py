@@ -5,7 +5,7 @@ A method is one function. It reads the `Evidence` and returns a transform from l
 """
 
 # Importing a file registers its methods, in this order.
-from calibkit.calibration import contextual, later, neighbors  # noqa: F401
+from calibkit.calibration import contextual, later, neighbors, probe  # noqa: F401
 from calibkit.calibration.contextual import calibrate, content_free_proba
 from calibkit.calibration.method import (
     METHODS,

@@ -17,7 +17,7 @@ from calibkit.errors import CalibkitError, some, unknown, warn
 
 Scores = NDArray[np.float64]
 Transform = Callable[..., Scores]
-"""Label scores to probabilities. With a parameter named `hidden`, it also gets hidden states."""
+"""Label scores to probabilities. A parameter named `hidden` or `states` gets those too."""
 
 ClassPrior = Mapping[Any, float] | str
 """Each class's share of the data, by name: a dictionary, or "ham=0.87,spam=0.13"."""
@@ -51,6 +51,16 @@ class Evidence:
     """The same for the labelled texts that are not in the prompt."""
 
     spare_labels: NDArray[np.int64]
+    labelled: Scores
+    """Scores of all the labelled texts under the whole prompt. The prompt's examples come first."""
+
+    labelled_states: Scores
+    """Their states in several layers: four at the answer, and four means over the text."""
+
+    labelled_labels: NDArray[np.int64]
+    catch_all: NDArray[np.bool_]
+    """For each class, whether "N/A" is a fair example of it, as it is of neutral and other."""
+
     class_prior: Scores | None
     """Each class's share of the data if the user has stated it, and otherwise None."""
 
@@ -141,7 +151,17 @@ class Method:
     @property
     def needs_hidden(self) -> bool:
         """Whether it is known to need a local model."""
-        return any(name.endswith("_hidden") for name in self.needs)
+        return any(name.endswith(("_hidden", "_states")) for name in self.needs)
+
+    @property
+    def learns(self) -> bool:
+        """Whether it learns from all the labelled rows."""
+        return "labelled" in self.needs
+
+    @property
+    def is_auto(self) -> bool:
+        """Whether it also decides the prompt. See `calibkit.automatic`."""
+        return self.name == "auto" and not self.own
 
     def check_prior(self, class_prior: object) -> None:
         """Refuse a class prior that it cannot use."""
@@ -164,7 +184,7 @@ class Method:
             raise CalibkitError(f"The method {self.name!r} must return a function of the scores.")
         if self.own and "class_prior" not in evidence and evidence.class_prior is not None:
             raise self._no_prior()
-        if fitted.wants_hidden and not hidden_states:
+        if fitted.wants and not hidden_states:
             raise self.no_hidden()
         return fitted
 
@@ -191,14 +211,16 @@ class Fitted:
     transform: Transform
 
     @property
-    def wants_hidden(self) -> bool:
-        """Whether the transform reads each input's hidden state."""
-        return "hidden" in inspect.signature(self.transform).parameters
+    def wants(self) -> set[str]:
+        """The kinds of hidden state that the transform reads for each input."""
+        return {"hidden", "states"} & inspect.signature(self.transform).parameters.keys()
 
-    def __call__(self, scores: Scores, hidden: Scores | None = None) -> Scores:
+    def __call__(
+        self, scores: Scores, hidden: Scores | None = None, states: Scores | None = None
+    ) -> Scores:
         if not len(scores):
             return scores
-        extra = {"hidden": np.array(hidden)} if self.wants_hidden else {}
+        extra = {name: np.array(hidden if name == "hidden" else states) for name in self.wants}
         proba = np.asarray(self.transform(scores.copy(), **extra), dtype=float)
         if proba.shape != scores.shape or (proba < 0).any() or not np.allclose(proba.sum(1), 1):
             raise CalibkitError(

@@ -60,7 +60,7 @@ class Comparison:
         # `none` is the baseline beside which a class prior's effect is measured.
         for method in [one for one in self.methods if one.name != "none"] or self.methods:
             method.check_prior(class_prior)
-        self.may_read_hidden = any(method.needs_hidden or method.own for method in self.methods)
+        self.may_read_hidden = any(m.needs_hidden or m.learns or m.own for m in self.methods)
 
     def check(self, task: str, classes: Sequence[str]) -> None:
         """Refuse what does not apply to a task."""

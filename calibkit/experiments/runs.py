@@ -24,6 +24,8 @@ from calibkit.scoring import Example, Scorer
 Notes = dict[str, str]
 """Warnings about a run, by their subject. A sweep gives each once."""
 
+_NOT_STORED = ("unlabeled_hidden", "spare_hidden", "spare_labels", "labelled_labels", "catch_all")
+
 
 @dataclass(frozen=True)
 class Run:
@@ -74,7 +76,9 @@ def _classify(run: Run, comparison: Comparison, model: Model, notes: Notes) -> R
     cached: Any = CachedModel(model, on_disk=comparison.may_read_hidden)
     arrays, predictions = {}, {}
     # Those that read hidden states go first, so that one pass serves all.
-    for method in sorted(comparison.methods, key=lambda m: (not m.needs_hidden, not m.own)):
+    for method in sorted(
+        comparison.methods, key=lambda m: (not m.learns, not m.needs_hidden, not m.own)
+    ):
         calibrated = CalibratedPrompt(
             cached,
             prompt,
@@ -86,11 +90,7 @@ def _classify(run: Run, comparison: Comparison, model: Model, notes: Notes) -> R
             class_prior=prior_shares(comparison.class_prior, classes),
         )
         found, evidence = calibrated.predict(texts), calibrated.evidence
-        if (
-            calibrated.fitted.wants_hidden
-            or "unlabeled_hidden" in evidence
-            or "spare_hidden" in evidence
-        ):
+        if calibrated.fitted.wants or any(name in evidence for name in _NOT_STORED):
             predictions[comparison.entry(method, classes)] = found.proba.argmax(axis=1).tolist()
         arrays |= {key: getattr(evidence, name) for name, key in STORED.items() if name in evidence}
     arrays |= {STORED["content_free"]: evidence.content_free, "log_probs": found.scores}

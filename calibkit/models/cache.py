@@ -125,4 +125,4 @@ _KEPT_AS = (np.float64, np.float32)  # scores, and hidden states
 
 
 def _joined(rows: Sequence[bytes], kept: Any) -> Scores:
-    return np.frombuffer(b"".join(rows), kept).reshape(len(rows), -1).astype(float)
+    return np.frombuffer(b"".join(rows), kept).reshape(len(rows), -1).copy()

@@ -12,8 +12,9 @@ from calibkit.errors import CalibkitError, NoRoomError, warn
 from calibkit.files import fingerprint
 from calibkit.models.onednn import processor
 from calibkit.models.packing import PackedEngine, can_pack
-from calibkit.models.plain import PlainEngine, Reader
+from calibkit.models.plain import PlainEngine, Reader, Rows
 from calibkit.models.protocol import Chat, FirstToken, as_strings
+from calibkit.models.states import layer_outputs, pooled, watching
 from calibkit.models.tokens import SAMPLE, Encoder, Request, read_chat
 
 CHUNK_CHARACTERS = 1_500_000
@@ -87,31 +88,56 @@ class LocalModel:
 
     def log_probs(self, contexts: Sequence[str], continuations: Sequence[str]) -> Scores:
         """log P(continuation | context) over all its tokens, a row for each context."""
-        return self._score(contexts, continuations, keep_hidden=False)[0]
+        return self._score(contexts, continuations, partial(self._sum, False))[0]
 
     def log_probs_and_hidden(
         self, contexts: Sequence[str], continuations: Sequence[str]
     ) -> tuple[Scores, Scores]:
-        return self._score(contexts, continuations, keep_hidden=True)
+        scores, hidden = self._score(contexts, continuations, partial(self._sum, True))
+        return scores, hidden.astype(float)
+
+    def log_probs_and_states(
+        self, contexts: Sequence[str], continuations: Sequence[str], before: str, after: str
+    ) -> tuple[Scores, Scores]:
+        opening, short, long = self.encoder.encode([before, "a", "a" + after])
+        closing = len(long) - len(short)
+        watch = partial(watching, before=opening, after=closing)
+        return self._score(contexts, continuations, partial(self._sum_and_pool, closing), watch)
 
     def _score(
-        self, contexts: Sequence[str], continuations: Sequence[str], keep_hidden: bool
+        self,
+        contexts: Sequence[str],
+        continuations: Sequence[str],
+        work: Callable[[Reader, list[Request]], list[tuple[float, Any]]],
+        watch: Callable[[Request], Request] = lambda request: request,
     ) -> tuple[Scores, Scores]:
+        """The scores, and the states that `work` gives for each context's first request."""
         continuations = as_strings(continuations, required=True)
         width, totals, states = len(continuations), [], []
         for chunk in _chunks(contexts, width):
-            found = self._each(self.encoder.requests(chunk, continuations), 1, self._sum)
+            requests = self.encoder.requests(chunk, continuations)
+            requests[::width] = map(watch, requests[::width])
+            found = self._each(requests, 1, work)
             totals += [total for total, _ in found]
-            states += [state.copy() for _, state in found[::width] if keep_hidden]
-        return np.reshape(totals, (-1, width)), np.array(states, dtype=np.float64)
+            states += [state.copy() for _, state in found[::width] if state is not None]
+        return np.reshape(totals, (-1, width)), np.array(states, dtype=np.float32)
 
-    def _sum(self, read: Reader, requests: list[Request]) -> list[tuple[float, Any]]:
-        """Each continuation's log-probability, and the hidden state before it."""
-        rows, hidden, where = self._read(read, requests)
-        tokens = [t for r in requests for t in (*r.tokens[len(r.tokens) - r.reads + 1 :], r.last)]
-        picked = iter(rows[[row for mine in where for row in mine], tokens].tolist())
-        states = hidden.float().cpu().numpy()
-        return [(sum(next(picked) for _ in mine), states[mine[0]]) for mine in where]
+    def _sum(self, hidden: bool, read: Reader, requests: list[Request]) -> list[tuple[float, Any]]:
+        """Each continuation's log-probability and, if asked, the last hidden state before it."""
+        rows = self._read(read, requests)
+        last = rows.hidden.float().cpu().numpy()
+        states = [last[mine[0]] if hidden else None for mine in rows.where]
+        return list(zip(_totals(rows, requests), states, strict=True))
+
+    def _sum_and_pool(
+        self, after: int, read: Reader, requests: list[Request]
+    ) -> list[tuple[float, Any]]:
+        """The same, with several layers' states for the requests that are watched."""
+        with layer_outputs(self.engine.network) as outputs:
+            rows = self._read(read, requests)
+        pairs = zip(requests, rows.paths, strict=True)
+        states = [pooled(outputs, one, path, after) if one.watched else None for one, path in pairs]
+        return list(zip(_totals(rows, requests), states, strict=True))
 
     def next_log_probs(self, contexts: Sequence[str]) -> Scores:
         requests = [Request(tokens) for tokens in self.encoder.contexts(as_strings(contexts))]
@@ -148,8 +174,8 @@ class LocalModel:
         ]
 
     def _next(self, read: Reader, requests: list[Request]) -> list[Scores]:
-        rows, _, where = self._read(read, requests)
-        rows = rows.cpu().numpy()
+        log_probs, _, where, _ = self._read(read, requests)
+        rows = log_probs.cpu().numpy()
         return [rows[row] for (row,) in where]
 
     def _each(
@@ -186,16 +212,24 @@ class LocalModel:
                 self.engine.halvings += 1
         return [found[index] for index in range(len(requests))]
 
-    def _read(self, read: Reader, requests: list[Request]) -> tuple[Any, Any, list[list[int]]]:
-        logits, hidden, where = read(requests)
-        rows = logits.float()
+    def _read(self, read: Reader, requests: list[Request]) -> Rows:
+        """A pass, with log-probabilities in place of its logits."""
+        found = read(requests)
+        rows = found.logits.float()
         torch.log_softmax(rows, dim=-1, out=rows)
         if rows[:, 0].isnan().any():  # one NaN or overflow among the logits spoils its whole row
             raise CalibkitError(
                 f"{self.name} gave NaN in {self.settings['dtype']}. "
                 "Load it in float32; if that fails too, its weights are damaged."
             )
-        return rows, hidden, where
+        return found._replace(logits=rows)
+
+
+def _totals(rows: Rows, requests: list[Request]) -> list[float]:
+    """Each continuation's log-probability: the sum over its tokens."""
+    tokens = [t for r in requests for t in (*r.tokens[len(r.tokens) - r.reads + 1 :], r.last)]
+    picked = iter(rows.logits[[row for mine in rows.where for row in mine], tokens].tolist())
+    return [sum(next(picked) for _ in mine) for mine in rows.where]
 
 
 def out_of_memory(error: BaseException) -> bool:

@@ -50,7 +50,7 @@ class PackedEngine(PlainEngine):
         # Sorted, requests that begin alike are neighbours, and the two ends share the least.
         order = sorted(range(len(requests)), key=lambda index: requests[index].tokens)
         first, last = requests[order[0]].tokens, requests[order[-1]].tokens
-        start = min(shared_length(first, last), *(len(tokens) - n for tokens, n, _ in requests))
+        start = min(shared_length(first, last), *(request.shareable for request in requests))
         for group, prefix in _packs(requests, order, start, self.size):
             tree = Tree(self.network, self._run_prefix(prefix), len(prefix), grows=more > 0)
             yield group, tree.read
@@ -76,17 +76,17 @@ def _packs(
     prefix: list[int] = []
     size = 0
     for index in order:
-        tokens, reads, _ = requests[index]
+        tokens, shareable = requests[index].tokens, requests[index].shareable
         shared = shared_length(requests[group[-1]].tokens, tokens) if group else 0
         new = len(tokens) - shared
-        fits = min(shared, len(tokens) - reads) >= len(prefix) and (not new or size + new <= most)
+        fits = min(shared, shareable) >= len(prefix) and (not new or size + new <= most)
         if group and not fits:
             yield group, prefix
             group = []
         if not group:
             # A tree's memory grows with its depth squared, so a long input lengthens the prefix.
             long = len(tokens) - start > most
-            prefix = tokens[: len(tokens) - max(reads, most // 8) if long else start]
+            prefix = tokens[: min(shareable, len(tokens) - most // 8) if long else start]
             size, new = 0, len(tokens) - len(prefix)
         group.append(index)
         size += new
@@ -107,20 +107,20 @@ class Tree:
         self.positions: list[int] = []
 
     def read(self, requests: Sequence[Request]) -> Rows:
-        hidden, where = self.run(requests)
+        hidden, where, paths = self.run(requests)
         logits = self.network.get_output_embeddings()(hidden)
         if cap := getattr(self.network.config, "final_logit_softcapping", None):
             logits = logits.div_(cap).tanh_().mul_(cap)
-        return logits, hidden, where
+        return Rows(logits, hidden, where, paths)
 
-    def run(self, requests: Sequence[Request]) -> tuple[torch.Tensor, list[list[int]]]:
-        """The last hidden states that are read, and for each request its rows among them."""
+    def run(self, requests: Sequence[Request]) -> tuple[Tensor, list[list[int]], list[list[int]]]:
+        """All of `Rows` but the logits."""
         old = len(self.sees)
         nodes: list[tuple[int, int, int]] = []  # token, position, parent
         rows: dict[int, int] = {}
-        where = []
-        for tokens, reads, _ in requests:
-            node, mine = -1, []
+        where, paths = [], []
+        for tokens, reads, *_ in requests:
+            node, path = -1, []
             for position in range(self.start, len(tokens)):
                 edge, is_read = (node, tokens[position]), position >= len(tokens) - reads
                 # An earlier pass kept no outputs, so a token that is read must be of this one.
@@ -128,9 +128,9 @@ class Tree:
                     self.children[edge] = old + len(nodes)
                     nodes.append((tokens[position], position, node))
                 node = self.children[edge]
-                if is_read:
-                    mine.append(rows.setdefault(node - old, len(rows)))
-            where.append(mine)
+                path.append(node - old)
+            where.append([rows.setdefault(place, len(rows)) for place in path[-reads:]])
+            paths.append(path)
         self.sees = np.pad(self.sees, (0, len(nodes)))
         for node, (_, _, parent) in enumerate(nodes, old):
             if parent >= 0:
@@ -149,7 +149,7 @@ class Tree:
             output = body(ids, attention_mask=mask, position_ids=positions, use_cache=False)
         finally:
             STEP.reset(undo)
-        return output.last_hidden_state[0, read], where
+        return output.last_hidden_state[0, read], where, paths
 
 
 _LIKE_LLAMA = ("llama", "mistral", "qwen2", "qwen3", "smollm3")

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,8 +15,18 @@ BATCH_TOKENS = 1024
 GPU_BATCH_TOKENS = 4096
 """A GPU needs more rows to keep busy."""
 
-Rows = tuple[torch.Tensor, torch.Tensor, list[list[int]]]
-"""Rows of logits, their last hidden states, and for each request the rows that it asked for."""
+
+class Rows(NamedTuple):
+    """What a pass gives: rows of logits, and their last hidden states."""
+
+    logits: torch.Tensor
+    hidden: torch.Tensor
+    where: list[list[int]]
+    """For each request, the rows that it asked for."""
+
+    paths: Sequence[Sequence[int]]
+    """For each request, where its last tokens are among all those of the pass."""
+
 
 Reader = Callable[[Sequence[Request]], Rows]
 Batch = tuple[list[int], Reader]
@@ -62,7 +72,7 @@ class PlainEngine:
         width = max(map(len, lines))
         # Padding on the right comes after all that is read, so it needs no mask and no positions.
         ids = torch.tensor([[*tokens, *tokens[-1:] * (width - len(tokens))] for tokens in lines])
-        kept = width - min(len(tokens) - reads for tokens, reads, _ in requests)
+        kept = width - min(len(request.tokens) - request.reads for request in requests)
         options = {"logits_to_keep": kept} if self._trims else {}
         states: list[torch.Tensor] = []
         head = self.network.get_output_embeddings()
@@ -71,13 +81,14 @@ class PlainEngine:
                 input_ids=ids.to(self.network.device), use_cache=False, **options
             ).logits
         places: list[tuple[int, int]] = []
-        where = []
-        for tokens, reads, _ in requests:
-            end = logits.shape[1] - (width - len(tokens))
+        where, paths = [], []
+        for tokens, reads, *_ in requests:
+            line, end = lines[tuple(tokens)], logits.shape[1] - (width - len(tokens))
             where.append(list(range(len(places), len(places) + reads)))
-            places += [(lines[tuple(tokens)], column) for column in range(end - reads, end)]
+            places += [(line, column) for column in range(end - reads, end)]
+            paths.append(range(line * width, line * width + len(tokens)))
         read = tuple(torch.tensor(places, device=logits.device).T)
-        return logits[read], states[-1][read], where
+        return Rows(logits[read], states[-1][read], where, paths)
 
 
 def _fixed_positions(config: Any) -> float:

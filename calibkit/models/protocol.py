@@ -57,6 +57,19 @@ class HiddenStateModel(Model, Protocol):
         """`log_probs` and, from the same pass, the last hidden state at each context's end."""
 
 
+class LayerStateModel(Model, Protocol):
+    """A model that also reveals the hidden states of several layers."""
+
+    def log_probs_and_states(
+        self, contexts: Sequence[str], continuations: Sequence[str], before: str, after: str
+    ) -> tuple[Scores, Scores]:
+        """`log_probs` and, from the same pass, eight states side by side for each context.
+
+        Four are at its end, and four are means over its input, which stands between the texts
+        `before` and `after`.
+        """
+
+
 class Chat(NamedTuple):
     """A model's `chat` attribute, if it reads conversations."""
 
@@ -93,6 +106,11 @@ def generates(model: Model) -> TypeGuard[GeneratingModel]:
 def reveals_hidden(model: Model) -> TypeGuard[HiddenStateModel]:
     """Whether a model reveals its hidden states."""
     return hasattr(model, "log_probs_and_hidden")
+
+
+def reveals_states(model: Model) -> TypeGuard[LayerStateModel]:
+    """Whether a model reveals the hidden states of several layers."""
+    return hasattr(model, "log_probs_and_states")
 
 
 def chat_of(model: Model) -> Chat | None:

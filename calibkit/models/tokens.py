@@ -29,6 +29,14 @@ class Request(NamedTuple):
     last: int = -1
     """In scoring, the continuation's last token, which is looked up but never run."""
 
+    watched: int = 0
+    """So many of the last tokens must run with this request, so that their states can be seen."""
+
+    @property
+    def shareable(self) -> int:
+        """How many of the first tokens may come from a prefix that has run before."""
+        return len(self.tokens) - max(self.reads, self.watched)
+
 
 def shared_length(first: list[int], second: list[int]) -> int:
     """The length of the common prefix. Bisection on slices keeps long prompts out of Python."""

@@ -9,7 +9,7 @@ from calibkit.own_data.classify import classify
 from calibkit.own_data.dataset import Options, read_dataset
 from calibkit.own_data.diagnose import diagnose
 from calibkit.own_data.prompter import Prompter
-from calibkit.own_data.report import advise, report
+from calibkit.own_data.report import advise, report, verdict
 from calibkit.tables import check_fits
 
 MOST_PROMPTS = 1000
@@ -25,7 +25,7 @@ class TableJob(Options):
     examples : str, path or DataFrame, optional
         A table with labelled rows. It may be `input` itself.
     labels : str, list or dict, optional
-        The classes, or each class's word for the model.
+        The classes, or each class's word or synonyms for the model.
     text_column, label_column, sheet, examples_sheet : str or int, optional
         A name, or a number from 1. By default they are found, if that is plain.
     header : bool, optional
@@ -35,7 +35,7 @@ class TableJob(Options):
     separator : str
         What separates the cells of a .csv output.
     template, instruction, calibration, class_prior, content_free, shots
-        As in `FewShotClassifier`. The template may name columns.
+        As in `FewShotClassifier`, but `calibration` is "auto". The template may name columns.
     seed : int
         Decides which examples and rows are drawn.
     model, revision, dtype, device, chat, base_url
@@ -65,12 +65,12 @@ class TableJob(Options):
             whole_number("--limit", limit, 1)
         check_fits(out, 0, [])
         check_writable(out, *self.files)
-        return classify(Prompter(read_dataset(self), self), out, limit)
+        return classify(Prompter(read_dataset(self), self), out, limit)[1]
 
     def diagnose(
         self, out: PathLike, *, rows: int | None = None, prompts: int | None = None
     ) -> str:
-        """Write an HTML report on the prompt, and return its advice.
+        """Write an HTML report on the prompt, and return its verdict and advice.
 
         It tries as many orders and example sets as `prompts` says, on `rows` of the labelled rows.
         """
@@ -88,4 +88,6 @@ class TableJob(Options):
         found = diagnose(prompter, rows, prompts)
         with replacing(out) as scratch:
             scratch.write_text(report(prompter, found), encoding="utf-8", errors="replace")
-        return "\n".join([f"Wrote {out}.", *(f"- {sentence}" for sentence in advise(found))])
+        return "\n".join(
+            [f"Wrote {out}.", verdict(found), *(f"- {sentence}" for sentence in advise(found))]
+        )

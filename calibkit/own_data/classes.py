@@ -7,14 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import combinations
+from typing import Any
 
 from calibkit.errors import CalibkitError, some, warn
 from calibkit.prompts import canonical, tidy
 from calibkit.tables.table import NUMBER
 
-MAX_CLASSES = 500
+MAX_CLASSES, USUAL_CLASSES = 500, 100
 
-GivenLabels = str | Sequence[object] | Mapping[object, str]
+GivenLabels = str | Sequence[object] | Mapping[object, str | Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,13 @@ class Classes:
     codes: list[str]
     """As the user writes them."""
 
-    words: list[str]
-    """As the model sees them."""
+    synonyms: list[list[str]]
+    """As the model sees them. The examples show the first of each."""
+
+    @property
+    def words(self) -> list[str]:
+        """Each class's first word."""
+        return [synonyms[0] for synonyms in self.synonyms]
 
     @property
     def index(self) -> dict[str, int]:
@@ -39,27 +45,42 @@ class Classes:
         return ", ".join(f"{name} ({counts[number]:,})" for number, name in enumerate(names))
 
 
-def find_classes(cells: Iterable[str], given: GivenLabels | None) -> Classes:
-    """The classes of `given`, or else those in the cells, each in its commonest spelling."""
+def find_classes(
+    cells: Iterable[str], given: GivenLabels | None, known: Sequence[str] = ()
+) -> Classes:
+    """The classes of `given`, or else the `known` ones and those in the cells.
+
+    Each is in its commonest spelling.
+    """
     spelling: dict[str, str] = {}
     for cell, _ in Counter(cells).most_common():
         if key := canonical(cell):
             neat = key if NUMBER.fullmatch(key) else tidy(cell)
             spelling.setdefault(key, cell if neat == cell else neat)  # a number stays a number
-    pairs = [(spelling[key], "") for key in sorted(spelling)] if given is None else _parse(given)
+    found = {canonical(code): code for code in known} | dict(sorted(spelling.items()))
+    pairs = [(code, []) for code in found.values()] if given is None else _parse(given)
+    if given is None and len(pairs) > USUAL_CLASSES:
+        doubt = (
+            f"The labels have {len(pairs):,} different values ({some([*found.values()], 3)}), so "
+            "they probably come from the wrong column. Check --label-column."
+        )
+        if len(pairs) > MAX_CLASSES:
+            raise CalibkitError(f"{doubt} There can be at most {MAX_CLASSES} classes.")
+        warn(doubt)
     if not 2 <= len(pairs) <= MAX_CLASSES:
         raise CalibkitError(
             f"Found {len(pairs):,} classes ({some([code for code, _ in pairs], 3)}), but between 2 "
             f"and {MAX_CLASSES} are needed. Check --label-column, or name them with --labels."
         )
     codes = [spelling.get(canonical(code), code) for code, _ in pairs]
-    classes = Classes(codes, [word or tidy(code.replace("_", " ")) for code, word in pairs])
+    classes = Classes(codes, [words or [tidy(code.replace("_", " "))] for code, words in pairs])
     if len(classes.index) < len(codes):
         raise CalibkitError(f"--labels names a class twice: {some(codes)}. Name each once.")
     return classes
 
 
-def _parse(given: GivenLabels) -> list[tuple[str, str]]:
+def _parse(given: GivenLabels) -> list[tuple[str, list[str]]]:
+    items: list[tuple[str, Any]]
     if isinstance(given, str):
         (listed,) = csv.reader([given.replace("\n", " ")], skipinitialspace=True)
         items = [item.partition("=")[::2] for item in listed if item.strip()]
@@ -69,7 +90,8 @@ def _parse(given: GivenLabels) -> list[tuple[str, str]]:
         items = [(str(code), "") for code in given]
     if not all(canonical(code) for code, _ in items):
         raise CalibkitError("A label is blank. Write --labels as a,b or as 0=bad,1=good.")
-    return [(tidy(code), tidy(word)) for code, word in items]
+    several = [(code, one if isinstance(one, list | tuple) else [one]) for code, one in items]
+    return [(tidy(code), [tidy(str(w)) for w in words if tidy(str(w))]) for code, words in several]
 
 
 def warn_of_doubts(classes: Classes, counts: Mapping[int, int]) -> None:

@@ -6,7 +6,7 @@ from itertools import islice
 from statistics import mean
 from typing import NamedTuple
 
-from calibkit.errors import CalibkitError, some, unknown
+from calibkit.errors import CalibkitError, counted, some, unknown
 from calibkit.prompts import canonical
 from calibkit.tables import Table
 from calibkit.tables.layout import LABEL_NAMES, TEXT_NAMES, repeats
@@ -28,7 +28,7 @@ class Columns(NamedTuple):
         """A line that tells the user which were taken."""
         texts = some([repr(table.header[index]) for index in self.fields])
         labels = "no labels" if self.label is None else f"labels from {table.header[self.label]!r}"
-        return f"{table.name}: {len(table.rows):,} rows, text from {texts}, {labels}."
+        return f"{table.name}: {counted(len(table.rows), 'row')}, text from {texts}, {labels}."
 
 
 def choose(
@@ -37,8 +37,12 @@ def choose(
     fields: list[str],
     text: str | int | None,
     label: str | int | None,
+    known: Collection[str] = (),
 ) -> tuple[Columns, Columns]:
-    """The columns of the input `table`, and of the `source` of examples, which may be the same."""
+    """The columns of the input `table`, and of the `source` of examples, which may be the same.
+
+    If the source is an output of ours, its classes are `known`.
+    """
 
     def field(of: Table, name: str, taken: list[int]) -> int:
         if name != "text":
@@ -53,12 +57,17 @@ def choose(
     if teacher is not table:
         pairs = zip(fields, [namesake(teacher, table, index) for index in mine], strict=True)
         theirs = [field(teacher, name, taken) if same is None else same for name, same in pairs]
-    found = taken[0] if taken else label_column(source, theirs) if source else None
+    if taken or not source:
+        found = next(iter(taken), None)
+    elif known:  # its `final` column can stand in, if it has no labels of its own
+        found = gold_column(source, theirs, set(map(canonical, known)))
+    else:
+        found = label_column(source, theirs)
     if found in theirs:
         raise CalibkitError("The text and the label are the same column. Choose two columns.")
     if text is not None and "text" not in fields:
         raise CalibkitError("The template has no {text} for --text-column to fill. Drop one.")
-    own = found if teacher is table else namesake(table, teacher, found or 0)
+    own = found if teacher is table or found is None else namesake(table, teacher, found)
     return Columns(mine, None if own in mine else own), Columns(theirs, found)
 
 
@@ -134,7 +143,8 @@ def gold_column(table: Table, taken: Collection[int], classes: Collection[str]) 
         index
         for index, values in _samples(table, taken).items()
         if 2 * sum(canonical(value) in classes for value in values) > len(values)
-        and not table.header[index].startswith("predicted")
+        or (table.ours and _name(table, index) in LABEL_NAMES)
+        if not table.header[index].startswith("predicted")
     ]
     named = [index for index in found if _name(table, index) in LABEL_NAMES]
     if len(named or found) > 1:
@@ -149,7 +159,7 @@ def _name(table: Table, index: int) -> str:
 
 def _samples(table: Table, taken: Collection[int]) -> dict[int, list[str]]:
     """Up to 1,000 filled cells of each column that is still free."""
-    skipped = {*taken, *(index for spill in table.spill.values() for index in spill)}
+    skipped = {*taken, *table.ours, *(index for spill in table.spill.values() for index in spill)}
     free = (index for index in range(len(table.header)) if index not in skipped)
     filled = {
         i: list(islice(filter(None, (row[i].strip() for row in table.rows)), 1000)) for i in free

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple, TextIO
 
@@ -14,6 +14,7 @@ from calibkit.files import PathLike
 from calibkit.models import Model
 from calibkit.own_data import columns
 from calibkit.own_data.classes import Classes, GivenLabels, find_classes, warn_of_doubts
+from calibkit.own_data.returned import Returned, returned
 from calibkit.prompts import CONTENT_FREE, TEMPLATE, Prompt, canonical
 from calibkit.tables import Table, load_table
 from calibkit.tables.read import Source
@@ -49,7 +50,7 @@ class Options:
     device: str | None = None
     chat: bool = False
     base_url: str | None = None
-    calibration: Calibration = "contextual"
+    calibration: Calibration = "auto"
     class_prior: ClassPrior | None = None
     content_free: Sequence[str] = CONTENT_FREE
     log: TextIO | None = None
@@ -78,14 +79,30 @@ class Dataset:
     table: Table
     classes: Classes
     prompt: Prompt
-    """With its label words and instruction, but no examples."""
+    """With its label words, but no instruction or examples."""
 
     inputs: list[Values]
     gold: list[int]
-    """Each row's class, or -1 for none. Labels outside the classes get numbers beyond them."""
+    """Each row's class, or -1 for none. The `strays` get numbers beyond the classes."""
 
+    strays: list[str]
     labelled: list[Labelled]
-    """The distinct labelled texts of the examples' table."""
+    """The distinct labelled texts to learn from."""
+
+    pool: list[Labelled]
+    """Those of the examples' table, which a prompt may show."""
+
+    teaches: bool
+    """Whether the input's own labels are among `labelled`."""
+
+    returned: Returned | None
+    """Our columns, if the input is an output of ours."""
+
+    corrected: Collection[int]
+    """The rows whose label was typed over one of our answers."""
+
+    marked: list[Labelled] | None
+    """If the examples' table is an output of ours, the examples of the prompt that it came from."""
 
 
 def identity(values: Values) -> Values:
@@ -108,36 +125,66 @@ def read_dataset(options: Options) -> Dataset:
     prompt = Prompt(TEMPLATE if options.template is None else options.template)
     prompt.content_free(options.content_free)
     table = load_table(options.input, options.sheet, options.header, options.encoding)
-    source = _examples_table(options, table)
+    source, back = _examples_table(options, table), returned(table)
+    old = back if source is table else source and returned(source)
     mine, theirs = columns.choose(
-        table, source, prompt.fields, options.text_column, options.label_column
+        table,
+        source,
+        prompt.fields,
+        options.text_column,
+        options.label_column,
+        old.codes if old else (),
     )
     inputs = _values(table, mine.fields)
     if not any(map(any, inputs)):
         raise CalibkitError(f"{table.name} has no text to classify. Check --text-column.")
-    cells = [] if theirs.label is None else _labels(source or table, theirs.label)
-    classes = find_classes(cells, options.labels)
+    cells, corrected = _labels(source, theirs.label, old) if source else ([], set())
+    # With no example marked, the labels so far may not show all the classes.
+    classes = find_classes(cells, options.labels, old.codes if old and not old.marked() else ())
     prior_shares(options.class_prior, classes.codes)
-    listing = f"Classify each text as one of: {', '.join(classes.words)}."
-    prompt = replace(
-        prompt,
-        labels=dict(zip(classes.codes, classes.words, strict=True)),
-        instruction=listing if options.instruction is None else options.instruction,
-    )
-    labelled = []
-    if source:
-        texts = inputs if source is table else _values(source, theirs.fields)
-        labelled = _labelled(source, texts, cells, classes)
-    if source and source is not table:
-        options.say(theirs.describe(source))
-    if mine.label is None:
-        mine = mine._replace(label=columns.gold_column(table, mine.fields, classes.index))
+    texts = inputs if source is None or source is table else _values(source, theirs.fields)
+    labelled = pool = _labelled(source, texts, cells, classes) if source else []
+    if source and not pool and not old:
+        raise CalibkitError(f"{source.name} has no labelled text. Check --label-column.")
+    marked = _marked(old, texts, pool) if old else None
+    if source is not table:
+        if source:
+            options.say(theirs.describe(source))
+        if mine.label is None:
+            mine = mine._replace(label=columns.gold_column(table, mine.fields, classes.index))
+        cells, corrected = _labels(table, mine.label, back)
     options.say(mine.describe(table))
-    gold = [-1] * len(inputs) if mine.label is None else _gold(table, mine.label, classes)
+    gold, strays = _gold(table, cells, classes)
+    if back and source is not table:  # labels in an output of ours are there to be learnt
+        own = [Labelled(*row) for row in zip(inputs, gold, strict=True) if any(row[0])]
+        more = [one for one in own if 0 <= one.label < len(classes.codes)]
+        labelled = list({identity(one.values): one for one in more + pool}.values())
     counts = Counter(one.label for one in labelled)
     options.say(f"Classes, with their numbers of examples: {classes.describe(counts)}.")
     warn_of_doubts(classes, counts)
-    return Dataset(table, classes, prompt, inputs, gold, labelled)
+    prompt = replace(prompt, labels=dict(zip(classes.codes, classes.synonyms, strict=True)))
+    teaches = source is table or back is not None
+    return Dataset(
+        table,
+        classes,
+        prompt,
+        inputs,
+        gold,
+        strays,
+        labelled,
+        pool,
+        teaches,
+        back,
+        corrected,
+        marked,
+    )
+
+
+def _marked(old: Returned, texts: list[Values], pool: list[Labelled]) -> list[Labelled]:
+    """The rows that are marked as examples and still have a label."""
+    labels = {identity(one.values): one.label for one in pool}
+    rows = dict.fromkeys(texts[row] for row in old.marked())
+    return [Labelled(one, labels[identity(one)]) for one in rows if identity(one) in labels]
 
 
 def _examples_table(options: Options, table: Table) -> Table | None:
@@ -153,15 +200,17 @@ def _examples_table(options: Options, table: Table) -> Table | None:
         raise CalibkitError(str(error).replace("--sheet", "--examples-sheet")) from error
 
 
-def _labels(table: Table, column: int) -> list[str]:
-    cells = table.column(column)
+def _labels(table: Table, column: int | None, back: Returned | None) -> tuple[list[str], set[int]]:
+    """Each row's label, and the rows for which that is a correction of our answer."""
+    cells = [""] * len(table.rows) if column is None else table.column(column)
     for line, cell in zip(table.lines, cells, strict=True):
         if isinstance(getattr(cell, "value", None), list):
             raise CalibkitError(
                 f"{table.name}, line {line} has several labels, {cell}, but each text can have "
                 "only one. Keep one, or leave the label blank."
             )
-    return cells
+    corrections = back.corrections(cells) if back else {}
+    return [corrections.get(row, cell) for row, cell in enumerate(cells)], set(corrections)
 
 
 def _values(table: Table, fields: list[int]) -> list[Values]:
@@ -194,18 +243,16 @@ def _labelled(
             f"{source.name}, line {some(disputed)}: an earlier row has the same text with "
             "another label, and that one is used."
         )
-    if not found:
-        raise CalibkitError(f"{source.name} has no labelled text. Check --label-column.")
     return list(found.values())
 
 
-def _gold(table: Table, column: int, classes: Classes) -> list[int]:
-    cells, index = _labels(table, column), classes.index
-    keys = {cell: canonical(cell) for cell in dict.fromkeys(cells)}
-    if strays := [key for key in dict.fromkeys(keys.values()) if key and key not in index]:
+def _gold(table: Table, cells: list[str], classes: Classes) -> tuple[list[int], list[str]]:
+    index, keys = classes.index, {cell: canonical(cell) for cell in dict.fromkeys(cells)}
+    strays = {key: cell for cell, key in keys.items() if key and key not in index}
+    if strays:
         warn(
-            f"{table.name} has the labels {some(strays)}, which are not among the classes. "
+            f"{table.name} has the labels {some([*strays])}, which are not among the classes. "
             "Those rows count as wrong."
         )
     index |= {key: number for number, key in enumerate(strays, len(index))} | {"": -1}
-    return [index[keys[cell]] for cell in cells]
+    return [index[keys[cell]] for cell in cells], list(strays.values())

@@ -16,10 +16,8 @@ from calibkit.estimators import Predictions
 from calibkit.metrics import Array, class_shares
 from calibkit.own_data.dataset import Labelled
 from calibkit.own_data.prompter import Prompter
+from calibkit.own_data.trust import ENOUGH_ROWS
 from calibkit.sampling import draw_orders
-
-ENOUGH_ROWS = 30
-"""With fewer held-out rows than this, cross-validate; with fewer labels, draw no conclusions."""
 
 FOLDS, PROMPTS, MOST_ROWS, BIAS_CLASSES = 4, 4, 100, 3
 TOKEN_BUDGET = 30_000
@@ -79,7 +77,8 @@ def diagnose(prompter: Prompter, rows: int | None, prompts: int | None) -> Diagn
         for kinds, examples in tried:
             variant = [f._replace(shown=shown) for f, shown in zip(folds, examples, strict=True)]
             mine = _predict(prompter, method, variant)
-            for name, values in (("none", mine.scores), (method.name, mine.proba)):
+            plain = _predict(prompter, METHODS["none"], variant) if prompter.short else mine
+            for name, values in (("none", plain.scores), (method.name, mine.proba)):
                 spread += [(kind, name, np.mean(values.argmax(axis=1) == gold)) for kind in kinds]
             bar.update()
         prompt = prompter.prompt(prompter.shown)
@@ -111,11 +110,18 @@ def diagnose(prompter: Prompter, rows: int | None, prompts: int | None) -> Diagn
 
 
 def _predict(prompter: Prompter, method: Method, folds: Sequence[Fold]) -> Predictions:
-    """For the held-out rows. Their texts, never their labels, are the unlabelled texts."""
-    unlabeled, parts = [example.values for fold in folds for example in fold.held_out], []
+    """For the held-out rows, which are the unlabelled texts. No row's answer sees its own label."""
+    tested, parts = [example for fold in folds for example in fold.held_out], []
     for shown, pool, held_out in folds:
-        calibrated = prompter.fit(method, shown, prompter.spare(pool, shown), unlabeled)
-        parts.append(calibrated.predict(prompter.texts([one.values for one in held_out])))
+        spare = prompter.spare(pool, shown)
+        if method.learns:  # from the other tested rows, which have to be scored anyway
+            more = prompter.further(quick=True) if prompter.short else []
+            spare = [one for one in dict.fromkeys(held_out + tested + more) if one not in shown]
+        calibrated = prompter.fit(method, shown, spare, [example.values for example in tested])
+        found = calibrated.predict(prompter.texts([one.values for one in held_out]))
+        if calibrated.left_out is not None:
+            found = found._replace(proba=calibrated.left_out[len(shown) :][: len(held_out)])
+        parts.append(found)
     scores, proba, shortened, _ = zip(*parts, strict=True)
     return Predictions(
         np.vstack(scores), np.vstack(proba), [n for cut in shortened for n in cut], None
@@ -131,11 +137,13 @@ def _every_method(
     tokens = {"examples": own * len(shown) / 2, "spare_hidden": more}
     methods, found, left_out = METHODS | {prompter.method.name: prompter.method}, {}, {}
     # Those that read hidden states go first, so that one pass serves all.
-    for name, method in sorted(methods.items(), key=lambda item: not item[1].needs_hidden):
+    for name, method in sorted(
+        methods.items(), key=lambda item: (not item[1].learns, not item[1].needs_hidden)
+    ):
         try:
             costly = sum(tokens.get(need, 0) for need in method.needs) > COSTLY_TOKENS
             if costly and method is not prompter.method:
-                raise CalibkitError(f"It is slow on this prompt. To try it: --calibration {name}.")
+                raise CalibkitError("It is slow on this prompt. To try it, make it the method.")
             if name != "none":
                 method.check_prior(prompter.options.class_prior)
             found[name] = _predict(prompter, method, folds)
@@ -150,7 +158,7 @@ def _effort(prompter: Prompter, rows: int | None, prompts: int | None) -> tuple[
     """As many rows and prompts as the budget allows, unless the user has said."""
     data, count_tokens = prompter.data, prompter.model.count_tokens
     texts = prompter.texts([example.values for example in data.labelled[:200]])
-    queries = [data.prompt.render(text)[len(data.prompt.preamble) :] for text in texts]
+    queries = [data.prompt.render(text) for text in texts]
     further = sum(count_tokens(data.classes.words)) - len(data.classes.words)
     per_row = np.minimum(count_tokens(queries), prompter.model.window).mean() + further
     (prefix,) = count_tokens([prompter.prompt(prompter.shown).preamble])

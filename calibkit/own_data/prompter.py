@@ -1,6 +1,5 @@
 """Choose the examples for a table's prompt, and fit a method to it."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -8,17 +7,19 @@ from typing import Any
 
 import pandas as pd
 
+from calibkit import automatic
 from calibkit.calibration import Method, choose, prior_shares
-from calibkit.errors import some, warn
+from calibkit.errors import counted, some, warn
 from calibkit.estimators import CalibratedPrompt, check_model
 from calibkit.models import as_model
 from calibkit.models.cache import CachedModel
-from calibkit.own_data.dataset import Dataset, Labelled, Options, Values
+from calibkit.own_data.dataset import Dataset, Labelled, Options, Values, identity
 from calibkit.prompts import Prompt
 from calibkit.sampling import SPARE_PER_CLASS, draw_balanced, draw_spare
-from calibkit.scoring import Scorer, render
+from calibkit.scoring import Example, Scorer
 
-PROMPT_TOKENS = 2048
+QUICK_PER_CLASS = 4
+"""With many classes, a quick look learns from about this many labels of each."""
 
 
 class Prompter:
@@ -36,35 +37,52 @@ class Prompter:
         return CachedModel(model, on_disk=True)
 
     @cached_property
+    def short(self) -> bool:
+        """Whether the prompt is the short one of `auto`, whose label words are not scored."""
+        labels, classes = [one.label for one in self.data.labelled], len(self.data.classes.codes)
+        return self.method.is_auto and automatic.is_short(self.model, classes, labels)
+
+    @cached_property
     def shown(self) -> list[Labelled]:
         """The examples that stand in the job's prompt."""
-        labelled, shots = self.data.labelled, self.options.shots
-        shown = self.draw(labelled, self.options.seed)
-        if labelled:
-            self.options.say(f"The prompt shows {len(shown):,} of the {len(labelled):,} examples.")
+        pool, shots, marked = self.data.pool, self.options.shots, self.data.marked
+        if marked is not None and self.method.learns and shots in (None, len(marked)):
+            self.options.say(
+                f"The prompt keeps the {counted(len(marked), 'example')} that the table marks. "
+                "For another prompt, give --shots another number."
+            )
+            return marked
+        shown = self.draw(pool, self.options.seed)
+        if pool:
+            self.options.say(f"The prompt shows {len(shown):,} of the {len(pool):,} examples.")
         if (shots or 0) > len(shown):
             warn(f"There are too few examples for --shots {shots}; all are used.")
-        if shots != 0 and (absent := {e.label for e in labelled} - {e.label for e in shown}):
+        absent = {one.label for one in pool} - {one.label for one in shown}
+        if shots != 0 and absent and not self.method.learns:
             codes = some([self.data.classes.codes[label] for label in sorted(absent)])
             warn(f"The prompt has no example of {codes}. Raise --shots to show them.")
         return shown
 
     def draw(self, pool: Sequence[Labelled], seed: int) -> list[Labelled]:
         """A balanced, shuffled set. Unless --shots is given, it is reduced until it fits."""
-        shots = self.options.shots
-        count = max(8, len(self.data.classes.codes)) if shots is None else shots
-        drawn = [pool[row] for row in draw_balanced([e.label for e in pool], count, seed)]
-        if shots is not None:
-            return drawn
-        # A quarter of a small window is left for the input.
-        budget = min(PROMPT_TOKENS, self.model.window * 3 // 4)
-        pieces = [self.data.prompt.example(*pair) for pair in self.prompt(drawn).examples]
-        sizes = dict(zip(drawn, self.model.count_tokens(pieces), strict=True))
-        drawn = [example for example in drawn if sizes[example] < budget]
-        while drawn and self.model.count_tokens([self.outline(drawn)])[0] > budget:
-            counts = Counter(example.label for example in drawn)
-            drawn.remove(max(drawn, key=lambda example: (counts[example.label], sizes[example])))
-        return drawn
+        if (shots := self.options.shots) is None:
+            rows = automatic.default_examples(
+                self.model, self.bare, self.pairs(pool), seed, self.short
+            )
+        else:
+            rows = draw_balanced([one.label for one in pool], shots, seed)
+        return [pool[row] for row in rows]
+
+    def further(self, quick: bool) -> list[Labelled]:
+        """The labelled rows beyond the prompt's that the method learns from."""
+        shown = {identity(one.values) for one in self.shown}
+        rest = [one for one in self.data.labelled if identity(one.values) not in shown]
+        few = max(automatic.FEW_LABELS, QUICK_PER_CLASS * len(self.data.classes.codes))
+        most, labels = few if quick else automatic.MOST_LABELS, [one.label for one in rest]
+        rows = automatic.to_learn(self.model, labels, len(shown), self.options.seed, most)
+        if len(rows) < len(rest):
+            self.options.say(f"It learns from a sample of the {len(self.data.labelled):,} labels.")
+        return [rest[row] for row in rows]
 
     def spare(self, pool: Sequence[Labelled], shown: Sequence[Labelled]) -> list[Labelled]:
         """Further labelled rows, for a method that reads them."""
@@ -76,15 +94,22 @@ class Prompter:
         """Rows as a prompt's inputs."""
         return [dict(zip(self.data.prompt.fields, values, strict=True)) for values in rows]
 
-    def prompt(self, examples: Sequence[Labelled]) -> Prompt:
-        """The dataset's prompt with these examples."""
+    def pairs(self, examples: Sequence[Labelled]) -> list[Example]:
+        """Labelled rows as a prompt's examples."""
         labels = [self.data.classes.codes[example.label] for example in examples]
-        texts = self.texts([example.values for example in examples])
-        return replace(self.data.prompt, examples=list(zip(texts, labels, strict=True)))
+        return list(zip(self.texts([one.values for one in examples]), labels, strict=True))
 
-    def outline(self, examples: Sequence[Labelled]) -> str:
-        """The prompt as the model sees it, with dots for the input."""
-        return render(self.model, self.prompt(examples), self.data.prompt.content_free(["…"])[0])
+    @cached_property
+    def bare(self) -> Prompt:
+        """The job's prompt with its instruction, but no examples."""
+        instruction = self.options.instruction
+        if instruction is None and not self.short:
+            instruction = f"Classify each text as one of: {', '.join(self.data.classes.words)}."
+        return replace(self.data.prompt, instruction=instruction or "")
+
+    def prompt(self, examples: Sequence[Labelled]) -> Prompt:
+        """The job's prompt with these examples."""
+        return replace(self.bare, examples=self.pairs(examples))
 
     def render(self, values: Values) -> str:
         """The job's exact prompt for one row."""
@@ -107,7 +132,8 @@ class Prompter:
             self.options.content_free,
             typical=self._typical,
             unlabeled=self.texts(unlabeled),
-            spare=self.prompt(spare).examples,
+            spare=self.pairs(spare),
+            scored=not (self.short and method.is_auto and spare),
             class_prior=prior_shares(self.options.class_prior, self.data.classes.codes),
         )
 

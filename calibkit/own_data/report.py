@@ -7,17 +7,24 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from calibkit import metrics, plots
+from calibkit import automatic, metrics, plots
 from calibkit.calibration import METHODS
-from calibkit.errors import some
-from calibkit.own_data.classify import score_table
-from calibkit.own_data.diagnose import ENOUGH_ROWS, Diagnosis
+from calibkit.errors import counted, some
+from calibkit.own_data.diagnose import Diagnosis
 from calibkit.own_data.prompter import Prompter
+from calibkit.own_data.trust import ENOUGH_ROWS, score_table
 
 RARELY_SAID = 0.05
 """A word is rarely said if the model gives it under this fraction of an even share."""
 
 LARGE = 0.1
+_PLAIN = {
+    "per million words": "uses per million English words",
+    "mean probability": "the model's chance of saying it",
+    "share of predictions": "share of the answers before calibration",
+    "share of labels": "share of your labels",
+    "content-free": "share that an empty text gets",
+}
 
 
 def report(prompter: Prompter, found: Diagnosis) -> str:
@@ -35,17 +42,19 @@ def report(prompter: Prompter, found: Diagnosis) -> str:
     words = found.words.copy()
     words["per million words"] = words["per million words"].map("{:,.1f}".format)
     words["mean probability"] = words["mean probability"].map("{:.2%}".format)
+    words = words.rename(columns=_PLAIN)
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     return page.from_string(template).render(
         name=prompter.data.table.name,
         model=prompter.model.name,
         found=found,
+        verdict=verdict(found),
         advice=list(advise(found)),
         scores=score_table(found.gold, {_row(found, name): a for name, a in answers.items()}),
         chart=chart and chart.html(),
         words=words,
         rare=rarely_said(found.words),
-        prompt=prompter.outline(prompter.shown),
+        prompt=automatic.outline(prompter.model, prompter.prompt(prompter.shown)),
     )
 
 
@@ -60,49 +69,51 @@ def rarely_said(words: pd.DataFrame) -> list[str]:
     return list(words.loc[words["mean probability"] < RARELY_SAID / len(words), "word"])
 
 
-def advise(found: Diagnosis) -> Iterator[str]:
-    """What to do next, in sentences."""
-    rows, answers = len(found.gold), found.answers
-    before, after = (answers[name] == found.gold for name in ("none", found.method))
+def verdict(found: Diagnosis) -> str:
+    """Whether the answers can be relied on, in plain words."""
+    rows, gold = len(found.gold), found.gold
     if rows < ENOUGH_ROWS:
-        yield (
-            f"{rows} labelled rows are too few to tell how accurate the prompt is, or whether "
-            f"calibration helps. Test on at least {ENOUGH_ROWS}, and better 100."
+        return (
+            f"There are too few labelled rows to tell how good the answers are: {rows}, where it "
+            f"takes at least {ENOUGH_ROWS}, and better 100."
         )
-    else:
-        yield _on_calibration(before, after)
-        if best := better_method(found.gold, answers, found.method):
-            even = " It assumes an even class mix." if METHODS[best].assumes_even_mix else ""
-            yield (
-                f"Use --calibration {best}. It gets {np.sum(answers[best] == found.gold)} rows "
-                f"right and {found.method} {after.sum()}, a gap beyond chance.{even}"
-            )
-            after = answers[best] == found.gold
-        else:
-            yield f"These rows show no later method to be better than {found.method}."
-        if max(before.mean(), after.mean()) <= np.bincount(found.gold).max() / rows:
-            yield (
-                "The prompt is no more accurate than always answering the commonest class. Try "
-                "plainer label words, an instruction that describes the task, or a larger model."
-            )
-        if not found.spread.empty:
-            calibrated = found.spread.loc[found.spread["calibration"] != "none", "accuracy"]
-            if np.ptp(calibrated) >= LARGE:
-                yield (
-                    f"Even calibrated, accuracy runs from {calibrated.min():.0%} to "
-                    f"{calibrated.max():.0%} with the examples and their order. If you try several "
-                    "values of --seed, confirm the best on rows that did not choose it."
-                )
+    right, guess = metrics.accuracy(found.answers[found.method] == gold), np.bincount(gold).max()
+    figures = (
+        f"About {right.value:.0%} of the answers are right (very likely between {right.low:.0%} "
+        f"and {right.high:.0%}). Always giving the commonest class would get {guess / rows:.0%}."
+    )
+    if right.low > guess / rows:
+        return f"The model does clearly better than guessing. {figures}"
+    return f"Do not rely on the answers yet: they are not clearly better than guessing. {figures}"
+
+
+def advise(found: Diagnosis) -> Iterator[str]:
+    """What to do next. Each step is open to a user of the command line and of the panel."""
+    answers, gold, method = found.answers, found.gold, found.method
+    enough, learns = len(gold) >= ENOUGH_ROWS, method in METHODS and METHODS[method].learns
+    if enough and (best := better_method(gold, answers, method)):
+        even = " It assumes that the classes are equally common."
+        yield (
+            f"Change the calibration method to {best}. It gets {np.sum(answers[best] == gold)} "
+            f"rows right and {method} gets {np.sum(answers[method] == gold)}, which is more than "
+            f"luck would explain.{even if METHODS[best].assumes_even_mix else ''}"
+        )
+    elif enough:
+        yield f"Keep the calibration method {method}. No other is clearly better on these rows."
+    if learns or not enough:
+        yield "Label more rows." + (" The method learns from each of them." if learns else "")
     if rare := rarely_said(found.words):
-        yield f"The model hardly ever says {some(rare)}. Try plainer words: --labels CODE=WORD."
-    if found.majority is not None and found.majority.diff(axis=1).max().max() >= LARGE:
-        yield "Predictions follow the classes that the examples show. Keep the examples balanced."
-    if found.recency is not None and found.recency.diff(axis=1).abs().max().max() >= LARGE:
-        yield "Predictions depend on which examples come last. Never sort the examples by class."
-    if found.words["share of labels"].max() >= 0.75:
-        yield "One class holds most of the rows, so judge by macro-F1 rather than by accuracy."
+        yield f"Give the labels plainer words: the model hardly ever says {some(rare)}."
+    if enough and not found.spread.empty:
+        mine = found.spread.loc[found.spread["calibration"] == method, "accuracy"]
+        if np.ptp(mine) >= LARGE:
+            yield (
+                f"Try more examples in the prompt. With the present number, accuracy runs from "
+                f"{mine.min():.0%} to {mine.max():.0%} as they and their order change."
+            )
     if found.shortened:
-        yield f"{found.shortened} long texts were shortened. Fewer --shots leave more room."
+        texts = counted(found.shortened, "long text")
+        yield f"Shorten the texts if their ends matter: the model saw only the start of {texts}."
 
 
 def better_method(
@@ -112,7 +123,7 @@ def better_method(
 
     The more methods are tried, the likelier is a lucky one, so the 5% is shared among them.
     """
-    rivals = [name for name in answers if name not in (current, "none")]
+    rivals = [name for name in answers if name != current]
     ours, f1 = answers[current] == gold, metrics.macro_f1(gold, answers[current]).value
     winners = {
         name: right.sum()
@@ -122,13 +133,3 @@ def better_method(
         and metrics.macro_f1(gold, answers[name]).value >= f1
     }
     return max(winners, key=winners.__getitem__, default=None)
-
-
-def _on_calibration(before: metrics.Array, after: metrics.Array) -> str:
-    mended, spoiled = (after & ~before).sum(), (before & ~after).sum()
-    counts = f"It mended {mended} rows and spoiled {spoiled}"
-    if metrics.mcnemar(before, after) >= 0.05:
-        return f"These rows cannot tell whether calibration helps. {counts}. Keep it on."
-    if mended > spoiled:
-        return f"Keep calibration on. {counts}, which is more than chance would give."
-    return f"Calibration lowers accuracy. {counts}. If macro-F1 agrees, use --calibration none."

@@ -170,15 +170,7 @@ def _named(table: Table) -> Table:
         table.header = [table.header[index] for index in used]
         table.rows = [tuple(row[index] for index in used) for row in table.rows]
     table.unnamed = {index for index, name in enumerate(table.header) if not name}
-    last = max(set(range(len(table.header))) - table.unnamed, default=len(table.header))
-    if after := [index for index in sorted(table.unnamed) if index > last]:
-        lines = [n for n, row in zip(table.lines, table.rows, strict=True) if any(row[last + 1 :])]
-        if len(lines) <= len(table.rows) / 2:
-            table.spill = {last: after}
-            warn(
-                f"{table.name}: in {len(lines):,} rows, {table.header[last]!r} spills into unnamed "
-                f"columns (line {some(lines, 5)}). They are kept, and read as part of its text."
-            )
+    table.find_spill(table.unnamed, len(table.header))
     wanted = [name or f"column {number}" for number, name in enumerate(table.header, 1)]
     table.header = fresh_names(wanted) if len(set(wanted)) < len(wanted) else wanted
     if renamed := [new for old, new in zip(wanted, table.header, strict=True) if old != new]:

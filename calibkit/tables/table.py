@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 from unicodedata import normalize
 
 import pandas as pd
 
-from calibkit.errors import CalibkitError
+from calibkit.errors import CalibkitError, counted, some, warn
 
 MAX_FILE_BYTES = 500_000_000
 MAX_UNPACKED_BYTES = 1_000_000_000
@@ -57,12 +57,29 @@ class Table:
     spill: dict[int, list[int]] = field(default_factory=dict)
     """For a column, the nearly empty unnamed ones after it that its text has run into."""
 
+    ours: Collection[int] = ()
+    """The columns that an earlier job added, which are never taken for texts or labels."""
+
     origin: Any = None
     """The `Sheet`, or the JSON objects, that the rows came from. They hold more than the rows."""
 
     def column(self, index: int) -> list[str]:
         """One column's cells."""
         return [row[index] for row in self.rows]
+
+    def find_spill(self, unnamed: Collection[int], width: int) -> None:
+        """See whether the last named one of the first `width` columns runs into those after it."""
+        last = max(set(range(width)) - set(unnamed), default=width)
+        if after := list(range(last + 1, width)):
+            rows = zip(self.lines, self.rows, strict=True)
+            lines = [line for line, row in rows if any(row[last + 1 : width])]
+            if len(lines) <= len(self.rows) / 2:
+                self.spill = {last: after}
+                warn(
+                    f"{self.name}: in {counted(len(lines), 'row')}, {self.header[last]!r} spills "
+                    f"into unnamed columns (line {some(lines, 5)}). They are kept, and read as "
+                    "part of its text."
+                )
 
     def texts(self, index: int) -> list[str]:
         """A column as a model should read it: stripped, composed, and with any spill joined on."""

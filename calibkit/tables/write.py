@@ -5,6 +5,7 @@ import datetime
 import io
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 
 import pandas as pd
@@ -92,9 +93,9 @@ def write_back(
             f"{path} holds only the table's values. Other sheets, formulas and formats are kept "
             "only from an xlsx file with a header, when all its rows are written."
         )
-    kept = [index for index, name in enumerate(table.header) if name not in names]
-    lines = ([*(table.rows[row][index] for index in kept), *new] for row, new in pairs)
-    write_table(path, [table.header[index] for index in kept] + names, lines, separator)
+    places = {name: index for index, name in enumerate([*table.header, *names])}
+    lines = (itemgetter(*places.values())((*table.rows[row], *new)) for row, new in pairs)
+    write_table(path, list(places), lines, separator)
 
 
 def export(table: pd.DataFrame, path: PathLike) -> None:
@@ -114,6 +115,11 @@ def _inert(cell: str) -> str:
     """An apostrophe keeps a spreadsheet from running the cell as a formula."""
     risky = cell.lstrip("\t\r\n").startswith(("=", "+", "-", "@")) and not NUMBER.fullmatch(cell)
     return "'" + cell if risky else cell
+
+
+def unmarked(cell: str) -> str:
+    """A cell of a CSV file of ours, without that apostrophe."""
+    return cell[1:] if cell.startswith("'") and _inert(cell[1:]) == cell else cell
 
 
 def _json_lines(path: Path, records: Iterable[object]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
-from calibkit.errors import CalibkitError, some, unknown
+from calibkit.errors import CalibkitError, counted, some, unknown
 from calibkit.files import PathLike, data_path, name_of
 from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt, canonical
 from calibkit.tasks.readers import READERS, fetch, lama_templates, shuffled
@@ -237,7 +237,7 @@ def _checked(
         for name in columns:
             if blank := int((rows[name].fillna("").str.strip() == "").sum()):
                 raise CalibkitError(
-                    f"{where} has {blank:,} rows with no {name}. Fill or drop them."
+                    f"{where} has {counted(blank, 'row')} with no {name}. Fill or drop them."
                 )
         if classes:
             known = {name: name for name in classes} | {code: str(to) for code, to in codes.items()}

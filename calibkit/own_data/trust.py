@@ -1,0 +1,76 @@
+"""How far to trust a table's answers, and which rows are most worth a look."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from calibkit import metrics
+from calibkit.calibration import Scores
+from calibkit.errors import counted
+from calibkit.metrics import Array
+
+FEWEST_ROWS, ENOUGH_ROWS = 10, 30
+"""With fewer labelled rows than the first, give no figure; than the second, draw no conclusions."""
+
+WRONG_LABELS = 0.05
+"""The share of a person's labels that is taken to be wrong before the model has seen them."""
+
+
+def doubt(proba: Scores, labels: Array) -> Scores:
+    """The chance that each row's final answer is wrong. `labels` has -1 for a row with none.
+
+    A labelled row's probabilities must come from a fit that did not see its label.
+    """
+    known = (labels >= 0) & (labels < proba.shape[1])
+    own = np.where(known, proba[np.arange(len(labels)), np.where(known, labels, 0)], 0)
+    slip = WRONG_LABELS / (proba.shape[1] - 1) * (1 - own)
+    return np.where(labels < 0, 1 - proba.max(axis=1), slip / (slip + (1 - WRONG_LABELS) * own))
+
+
+class Checking(NamedTuple):
+    """What checking buys, if the predictions are checked from the most doubtful down."""
+
+    rest_right: Scores
+    """The expected accuracy of the unchecked predictions, after none, one, two and so on."""
+
+    rows: int
+    """So many hold half of the expected mistakes."""
+
+
+def checking(confidence: Scores) -> Checking:
+    """From the confidence of each prediction."""
+    wrong = 1 - np.sort(confidence)
+    left = np.cumsum(wrong[::-1])[::-1]
+    rows = min(int((left > left[0] / 2).sum()), len(left) - 1)
+    return Checking(1 - left / np.arange(len(left), 0, -1), rows)
+
+
+def score_table(gold: Array, answers: dict[str, Array]) -> pd.DataFrame:
+    """Accuracy and macro-F1, beside always answering the commonest class."""
+    named = answers | {"always the commonest class": np.full_like(gold, np.bincount(gold).argmax())}
+    rows = [
+        [metrics.accuracy(one == gold).percent(), metrics.macro_f1(gold, one).percent()]
+        for one in named.values()
+    ]
+    return pd.DataFrame(rows, index=list(named), columns=["accuracy", "macro-F1"])
+
+
+def estimate(gold: Array, answers: dict[str, Array], left_out: bool) -> str:
+    """A paragraph on accuracy. The last of `answers` is the job's."""
+    rows = f"On {counted(len(gold), 'labelled row')}"
+    if len(gold) < FEWEST_ROWS:
+        right = (list(answers.values())[-1] == gold).sum()
+        return (
+            f"{rows} beyond the prompt's examples, the answer is right for {right}. That is too "
+            f"few to estimate accuracy: it takes at least {FEWEST_ROWS}, and better {ENOUGH_ROWS}."
+        )
+    table = score_table(gold, answers).to_string()
+    if not left_out:
+        return f"{rows}, without the examples used and their duplicates (95% intervals):\n{table}"
+    single = " They are also low for a class with few labels, which has fewer with one left out."
+    return (
+        f"{rows} beyond the prompt's examples, each predicted without its own label "
+        f"(95% intervals):\n{table}\nIf you chose doubtful rows to label, the other rows are "
+        "easier, and these figures are too low for them."
+    ) + (single if np.median(np.unique(gold, return_counts=True)[1]) < 5 else "")

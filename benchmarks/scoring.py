@@ -95,7 +95,7 @@ def multiply_rates() -> dict[str, float]:
     rows, weight = torch.randn(1000, 768), torch.randn(3072, 768)
     routes: dict[str, Any] = {"torch's default": partial(torch.nn.functional.linear, rows, weight)}
     if torch.backends.mkldnn.is_available():
-        routes["oneDNN"] = partial(onednn.Linear(weight, None), rows)
+        routes["oneDNN"] = partial(onednn.Linear(weight, None).forward, rows)
     routes["NumPy"] = partial(np.matmul, rows.numpy(), weight.numpy().T)
     work = 2 * len(rows) * weight.numel()
     return {
@@ -107,6 +107,6 @@ def multiply_rates() -> dict[str, float]:
 def operations(network: Any, tokenizer: Any, contexts: list[str]) -> float:
     """Distinct tokens in the prefix tree, times 2, times the non-embedding parameters."""
     ordered = sorted(tokenizer(contexts).input_ids)
-    pairs = zip([[], *ordered], ordered, strict=False)
+    pairs: Any = zip([[], *ordered], ordered, strict=False)
     distinct = sum(len(tokens) - shared_length(before, tokens) for before, tokens in pairs)
     return float(distinct * 2 * network.num_parameters(exclude_embeddings=True))

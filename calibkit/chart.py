@@ -86,7 +86,8 @@ def finish(axes: list[Any], title: str, source: str) -> Chart:
         for ax in axes
         for handle, name in zip(*ax.get_legend_handles_labels(), strict=True)
     }
-    keys, plain = (list(entries.values()), list(entries)), {"frameon": False, "fontsize": 9}
+    keys = list(entries.values()), list(entries)
+    plain: dict[str, Any] = {"frameon": False, "fontsize": 9}
     if not isinstance(figure, Chart):  # the caller's own figure keeps its own style
         axes[0].set_title(heading, loc="left", fontsize=10)
         if entries:
@@ -103,7 +104,8 @@ def finish(axes: list[Any], title: str, source: str) -> Chart:
     for text in figure.findobj(Text):
         if text.get_color() == "black":
             text.set_color(INK)
-    measures = " against ".join(filter(None, [axes[0].get_ylabel(), axes[-1].get_xlabel()]))
+    across = axes[0].get_xlabel() or axes[-1].get_xlabel()  # a grid names it under its last row
+    measures = " against ".join(filter(None, [axes[0].get_ylabel(), across]))
     figure.alt = " ".join(f"{part}." for part in (title, measures, source) if part)
     return figure
 

@@ -41,7 +41,8 @@ def next_token(context: str, tokens: "pd.Series[float]", model: str) -> Chart:
     """A prompt goes into the model, and the probability of each next token comes out."""
     ax, name = _canvas(9.5, 2.7, 10), model.rpartition("/")[2]
     _box(ax, 1, 1.5, 39, 8, CLASS_COLOURS[1])
-    ax.text(2.5, 5.5, "\n".join(["…", *_lines(context, 44)[-7:]]), **_CODE)
+    lines = _lines(context, 44)
+    ax.text(2.5, 5.5, "\n".join(lines if len(lines) <= 8 else ["…", *lines[-7:]]), **_CODE)
     _box(ax, 46, 3.5, 15, 4, INK)
     ax.text(53.5, 5.5, "\n".join(_lines(name, 14)), ha="center", va="center", weight="bold")
     for start in (40.5, 61.5):

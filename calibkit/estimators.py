@@ -451,7 +451,8 @@ def _column(values: Any, what: str) -> list[Any]:
         raise CalibkitError(
             f"Give the {what} as a list, an array or a Series, not a {type(values).__name__}."
         )
-    if len(shape := getattr(values, "shape", ())) < 2:
+    shape: Sequence[int] = getattr(values, "shape", ())
+    if len(shape) < 2:
         return list(values)
     if shape[1:] != (1,):
         raise CalibkitError(

@@ -81,3 +81,14 @@ def cannot_write(path: PathLike, error: OSError) -> CalibkitError:
         f"Cannot write {path}: {error.strerror or error}. Check that the folder exists and has "
         "room, and that no other program has the file open."
     )
+
+
+def ignored_folder(folder: Path) -> Path:
+    """Make a folder for the user's own work, which git ignores in any repository."""
+    try:
+        folder.mkdir(exist_ok=True)
+        if not (ignore := folder / ".gitignore").exists():
+            ignore.write_text("*\n")
+    except OSError as error:
+        raise cannot_write(folder, error) from error
+    return folder

@@ -12,10 +12,17 @@ from wordfreq import zipf_frequency
 from calibkit import metrics
 from calibkit.aliases import old_names
 from calibkit.biases import word_table
-from calibkit.calibration import METHODS, Evidence, MissingEvidence, content_free_proba
+from calibkit.calibration import (
+    METHODS,
+    Evidence,
+    MissingEvidence,
+    content_free_proba,
+    few_shot_methods,
+)
 from calibkit.errors import CalibkitError
 from calibkit.experiments import Record, load_recorded, summarize, to_frame
 from calibkit.experiments.summary import display_name, pair_of, sourced
+from calibkit.files import data_path
 from calibkit.metrics import Array, Estimate, resamples, weighted_f1
 from calibkit.prompts import Prompt
 from calibkit.tasks import Task
@@ -243,6 +250,7 @@ _NEEDS = {
     "spare_hidden": "hidden states",
     "spare_labels": "more labels",
     "examples": "examples",
+    "labelled_states": "hidden states",
 }
 
 
@@ -267,10 +275,15 @@ def load_leaderboard() -> pd.DataFrame:
     )
 
 
+def load_learning_curve() -> pd.DataFrame:
+    """The recorded accuracy for each task, number of labels, draw and method."""
+    return pd.read_csv(data_path("results", "learning_curve.csv"))
+
+
 def _every_method(*files: str) -> pd.DataFrame:
     """Recorded runs, with each method that they hold enough for."""
     records, frames = load_recorded(*files, calibration="none")["record"], []
-    for name in METHODS:
+    for name in few_shot_methods():
         with suppress(MissingEvidence):
             frames.append(to_frame(records, name))
     return pd.concat(frames).sort_index(kind="stable")
@@ -319,7 +332,7 @@ def _scores(gold: Array, said: Array, weights: Array) -> Array:
 def needs(evidence: Evidence | None = None) -> pd.DataFrame:
     """What each method needs and assumes. With evidence, also how many further texts it scores."""
     rows: dict[str, dict[str, object]] = {}
-    for name, method in METHODS.items():
+    for name, method in (METHODS if evidence is None else few_shot_methods()).items():
         needed = sorted({_NEEDS[one] for one in method.needs if one in _NEEDS})
         rows[name] = {"needs": ", ".join(needed) or "-"}
         if evidence is not None:

@@ -11,7 +11,7 @@ from matplotlib.colors import ListedColormap
 
 from calibkit import metrics
 from calibkit.aliases import old_names
-from calibkit.calibration import METHODS, Evidence
+from calibkit.calibration import Evidence, few_shot_methods
 from calibkit.chart import (
     AFTER,
     BEFORE,
@@ -79,8 +79,9 @@ def accuracy_by(
 def accuracy_by_shots(results: pd.DataFrame, title: str | None = None) -> Chart:
     """A panel for each task. The title gives the mean accuracy at the fewest and most shots."""
     tasks = list(results["task"].unique())
-    rows = -(-len(tasks) // 4)
-    _, axes = panels(len(tasks), 9.5, 1.2 + 1.9 * rows, across=(across := min(len(tasks), 4)))
+    across = len(tasks) if len(tasks) <= 5 else 4
+    rows = -(-len(tasks) // across)
+    _, axes = panels(len(tasks), 9.5, 1.2 + 1.9 * rows, across=across)
     for number, (ax, task) in enumerate(zip(axes, tasks, strict=True)):
         runs = results[results["task"] == task]
         strips(ax, runs, "shots", "accuracy")
@@ -151,8 +152,9 @@ def bars(
         ax.bar_label(ax.barh(range(len(values)), values, color=colour), fmt="{:z.0%}", padding=2)
         ax.set_yticks(range(len(values)), [literal(label, 18) for label in values.index])
         ax.invert_yaxis()
-        ax.margins(x=0.2)
+        ax.margins(x=0.3)
         label_axes(ax, unit, "", "x", title=name if len(series) > 1 else "")
+        ax.locator_params(axis="x", nbins=5 if len(series) < 3 else 2)
     leaders = (f"{name}: {literal(values.idxmax(), 24)} leads" for name, values in series.items())
     return finish(axes, title or "; ".join(leaders), source)
 
@@ -330,13 +332,13 @@ def answer_frequency(table: pd.DataFrame, title: str | None = None) -> Chart:
     for ax, (method, colour) in zip(axes, palette.items(), strict=True):
         ax.scatter(table["true"], table[method], s=16, color=colour, alpha=0.6)
         ax.axline((0, 0), slope=1, color=INK, ls=":", lw=1)
-        answer = excess[method].idxmax()
+        answer = str(excess[method].idxmax())
         place = table.loc[answer, "true"], table.loc[answer, method]
         ax.annotate(literal(answer, 20), place, (4, 0), textcoords="offset points", fontsize=8)
         ax.set(xlim=(0, top), ylim=(-1, top))
         ax.locator_params(integer=True, nbins=6)
         label_axes(ax, "Times the answer is right", "Times it is given", "", display_name(method))
-    worst = excess.iloc[:, 0].idxmax()
+    worst = str(excess.iloc[:, 0].idxmax())
     given, right = table.loc[worst, [excess.columns[0], "true"]]
     found = f"{literal(worst, 20)} is given {given:.0f} times, and is right {right:.0f} times"
     return finish(axes, title or found, source_of(table))
@@ -355,9 +357,10 @@ def boundaries(evidence: Evidence, gold: Array, classes: list[str], *, source: s
     across, up = np.meshgrid(*(np.linspace(v.min() - 0.3, v.max() + 0.3, 70) for v in (x, y)))
     typical = np.linalg.lstsq(np.c_[x, y, np.ones(len(x))], np.c_[scores, states], rcond=None)[0]
     plane = np.hsplit(np.c_[across.ravel(), up.ravel(), np.ones(up.size)] @ typical, [last + 1])
-    _, axes = panels(len(METHODS), 9.5, 0.8 + 2.1 * -(-len(METHODS) // 3), across=3)
+    methods = few_shot_methods()
+    _, axes = panels(len(methods), 9.5, 0.8 + 2.1 * -(-len(methods) // 3), across=3)
     sides, right = [classes[0] if last == 1 else "another class", classes[last]], {}
-    for number, (ax, (name, method)) in enumerate(zip(axes, METHODS.items(), strict=True)):
+    for number, (ax, (name, method)) in enumerate(zip(axes, methods.items(), strict=True)):
         fitted = method.fit(evidence, hidden_states=True)
         side = (fitted(*plane).argmax(axis=1) == last).reshape(up.shape)
         ax.contourf(across, up, side, [-1, 0.5, 2], cmap=ListedColormap(CLASS_COLOURS), alpha=0.18)
@@ -369,7 +372,7 @@ def boundaries(evidence: Evidence, gold: Array, classes: list[str], *, source: s
         wrong = fitted(scores, states).argmax(axis=1) != gold
         ax.scatter(x[wrong], y[wrong], s=60, fc="none", ec=INK, lw=0.8, label="wrong")
         right[name] = (~wrong).sum()
-        below = f"Log-odds of {classes[last]}" if number >= len(METHODS) - 3 else ""
+        below = f"Log-odds of {classes[last]}" if number >= len(methods) - 3 else ""
         beside = "" if number % 3 else "Hidden state"
         label_axes(ax, below, beside, "", f"{name}: {right[name]} of {len(gold)}")
     title = f"The methods get from {min(right.values())} to {max(right.values())} inputs right"
@@ -414,6 +417,47 @@ def by_mix(board: pd.DataFrame, model: str, methods: list[str], title: str | Non
         worst, *means[worst].iloc[[0, -1]]
     )
     return finish([ax], title or found, source_of(runs.assign(task="sst2")))
+
+
+def learning_curve(table: pd.DataFrame, methods: Sequence[str]) -> Chart:
+    """Accuracy against the number of labels, a panel for each task. Each point is one draw."""
+    tasks, palette = list(table["task"].unique()), colours(methods)
+    across = len(tasks) if len(tasks) <= 5 else 4
+    _, axes = panels(len(tasks), 9.5, 1.2 + 1.9 * -(-len(tasks) // across), across=across)
+    for number, (ax, task) in enumerate(zip(axes, tasks, strict=True)):
+        for method, colour in palette.items():
+            runs = table[(table["task"] == task) & (table["method"] == method)]
+            ax.scatter(runs["labels"], runs["accuracy"], s=8, color=colour, alpha=0.4, lw=0)
+            ax.plot(runs.groupby("labels")["accuracy"].mean(), color=colour, label=method)
+        counts = sorted(table.loc[table["task"] == task, "labels"].unique())
+        ax.set(xscale="log", ylim=(0.2, 1.02))
+        ax.set_xticks(counts, counts)
+        ax.minorticks_off()
+        label_axes(ax, "Labels", "" if number % across else "Accuracy", title=task)
+    most = table[table["labels"] == table.groupby("task")["labels"].transform("max")]
+    means = most.groupby("method")["accuracy"].mean()
+    title = "With the most labels, " + ", ".join(f"{m} gets {means[m]:.0%}" for m in methods)
+    draws, model = table["draw"].nunique(), table["model"].iloc[0].rpartition("/")[2]
+    rows = f"up to {table['test_rows'].max()} test rows"
+    return finish(axes, title, f"{model} on {len(tasks)} tasks: {draws} draws of labels, {rows}")
+
+
+def checking(
+    expected: Array, actual: Array | None = None, *, source: str = "", ax: Axes | None = None
+) -> Chart:
+    """The accuracy of the unchecked predictions, as the most doubtful are checked first."""
+    _, (ax,) = panels(1, 8, 3.2, ax)
+    ax.plot(expected, color=AFTER, label="expected")
+    if actual is not None:
+        ax.plot(actual, color=INK, ls=":", label="actual")
+    ax.locator_params(axis="x", integer=True)
+    label_axes(ax, "Predictions checked, the most doubtful first", "Accuracy of the rest")
+    count = len(expected) // 4
+    title = (
+        f"Checking {count:,} of {len(expected):,} predictions should take the rest from "
+        f"{expected[0]:.0%} to {min(expected[count], max(expected[0], 0.99)):.0%} right"
+    )
+    return finish([ax], title, source)
 
 
 __getattr__ = old_names(__name__)

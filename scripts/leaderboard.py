@@ -11,7 +11,7 @@ import pandas as pd
 import typer
 
 from calibkit import CalibkitError, Prompt, load_task, read_table, sweep
-from calibkit.calibration import METHODS
+from calibkit.calibration import few_shot_methods
 from calibkit.experiments.summary import describe
 from calibkit.findings import FOUR, SKEWED, WITH_MIX
 from calibkit.prompts import TEMPLATE
@@ -28,7 +28,7 @@ def main(
     reviews: Annotated[Path, typer.Option(help="The Yelp sentences: text, then 0 or 1.")],
     tune: Annotated[int | None, typer.Option(help="A seed of 10 or more: training rows.")] = None,
     calibration: Annotated[str, typer.Option(help="Add yours as module:function.")] = ",".join(
-        METHODS
+        few_shot_methods()
     ),
 ) -> None:
     if tune is not None and tune < 10:

@@ -280,44 +280,76 @@ def mix_explorer(widget, folder):
 
 
 def table_panel(widget, folder):
-    def press(name):
-        widget.element.get_by_role("button", name=name).click()
+    """From an upload, through two rounds of corrections, to a download."""
+    element, result = widget.element, widget.element.locator(".summary").last
+
+    def upload(name):
+        with widget.page.expect_file_chooser() as chooser:
+            widget.press("Upload")
+        chooser.value.set_files(folder / name)
+        expect(widget.summary.first).to_contain_text(name)
 
     def download():
-        with widget.element.page.expect_download() as started:
-            widget.element.get_by_role("link").click()
+        with widget.page.expect_download() as started:
+            element.get_by_role("link").click()
         started.value.save_as(folder / started.value.suggested_filename)
         return folder / started.value.suggested_filename
 
-    expect(widget.summary).to_contain_text("tickets.csv has 30 rows")
+    (folder / "huge.csv").write_text("text\n" + "Some words.\n" * 1_000_000)
+    upload("huge.csv")
+    expect(widget.summary.first).to_contain_text("over the limit of 9 MB")
     rows = "no;note;mood\n007;Lovely day;1\n008;Awful day;0\n009;So happy;1\n"
-    rows += f"010;So sad;0\n011;={MARKUP};\n"
-    (folder / "mine.csv").write_text(rows)
-    with widget.element.page.expect_file_chooser() as chooser:
-        press("Upload")
-    chooser.value.set_files(folder / "mine.csv")
-    expect(widget.summary).to_contain_text("mine.csv has 5 rows")
+    (folder / "mine.csv").write_text(rows + f"010;So sad;0\n011;={MARKUP};\n")
+    upload("mine.csv")
+    expect(widget.summary.first).to_contain_text("mine.csv has 5 rows")
     widget.choose("Text column", label="note")
-    widget.type("Labels", "0=<i>sad</i>,1=happy")
-    press("Preview")
+    widget.type("Classes", "0=<i>sad</i>,1=happy")
+    widget.press("Preview")
     expect(widget.prompt).to_contain_text("Text: So sad\nLabel: <i>sad</i>")
-    press("Classify")
+    element.get_by_role("button", name="Classify").press("Enter")
     with download().open(encoding="utf-8-sig") as file:
         last = list(csv.DictReader(file, delimiter=";"))[-1]
-    assert (last["no"], last["note"]) == ("011", f"'={MARKUP}") and last["predicted"] in ("0", "1")
-    expect(widget.prompt).to_contain_text("--text-column note")
-    expect(widget.prompt).to_contain_text("--model HuggingFaceTB/SmolLM2-135M")
-    widget.photograph("table_panel")
-    press("Diagnose")
-    expect(widget.summary).to_contain_text("too few to tell")
-    report, requests = widget.element.page.context.browser.new_page(), []
+    assert (last["no"], last["note"]) == ("011", f"'={MARKUP}") and last["final"] in ("0", "1")
+    assert element.locator("img[src=x]").count() == 0
+    widget.press("Diagnose")
+    expect(result).to_contain_text("too few labelled rows")
+    report, requests = widget.page.context.browser.new_page(), []
     report.on("request", lambda request: requests.append(request.url))
     report.goto(download().as_uri())
     expect(report.locator("pre")).to_contain_text("<i>sad</i>")
-    assert report.locator("i").count() == 0 and len(requests) == 1
+    assert report.locator("pre i").count() == 0 and len(requests) == 1
     assert report.locator("img").evaluate("image => image.naturalWidth") > 0
-    Widget(report.locator("body")).photograph("report")
     report.close()
+
+    news = calibkit.load_task("sample_news").test[:80].reset_index(drop=True)
+    sheet = news.assign(label=news["label"].where(news.index < 40))
+    sheet.to_excel(folder / "news.xlsx", index=False)
+    upload("news.xlsx")
+    expect(widget.control("Classes")).to_have_value("")
+    expect(element.get_by_role("link")).to_have_count(0)
+    element.get_by_role("button", name="Classify").dblclick()
+    expect(element.locator(".rows tbody tr")).to_have_count(80)
+    expect(element.locator("img")).to_have_attribute("alt", re.compile("Checking 10 of 40"))
+    chosen = []
+    for _ in range(2):
+        menus = element.locator(".doubtful")
+        lines = [int(text.split()[1]) for text in menus.locator("label").all_inner_texts()]
+        assert not set(lines) & set(chosen)
+        for line in [line for line in lines if line > 41][:3]:
+            widget.choose(f"Line {line}", label=news["label"][line - 2])
+            chosen.append(line)
+        widget.press("Learn from my labels")
+        expect(element.locator(".log")).to_contain_text(f"from {40 + len(chosen)} labels")
+        expect(widget.control(f"Line {chosen[-1]}")).to_have_count(0)
+        expect(element).to_contain_text(re.compile(r"Your labels changed \d+ other answer"))
+    widget.photograph("table_panel")
+    widget.choose("Examples", label="4")
+    expect(element.locator(".outdated")).to_be_visible()
+    table = calibkit.read_table(path := download())
+    assert path.name == "news_classified.xlsx" and list(table["text"]) == list(news["text"])
+    known = table["final_source"] != "prediction"
+    assert list(table.index[known]) == [*range(40), *sorted(line - 2 for line in chosen)]
+    assert list(table["final"][known]) == list(news["label"][known]) and len(chosen) == 6
 
 
 WIDGETS = {

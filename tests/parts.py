@@ -73,13 +73,16 @@ def make_tokenizer(sentencepiece=False):
     )
 
 
-def save_tiny(folder, family="gpt2", *, sentencepiece=False, window=512, seed=0, change=None):
+def save_tiny(
+    folder, family="gpt2", *, sentencepiece=False, window=512, seed=0, change=None, layers=2
+):
     """Large random weights, so that a wrong mask or position changes the scores a lot."""
     kind, options = FAMILIES[family]
-    sizes = {"vocab_size": 402, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+    sizes = {"vocab_size": 402, "hidden_size": 32, "num_attention_heads": 4}
     config = transformers.AutoConfig.for_model(
         kind,
         **sizes,
+        num_hidden_layers=layers,
         **copy.deepcopy(options),
         max_position_embeddings=window,
         initializer_range=0.3,

@@ -120,7 +120,9 @@ def test_the_fitted_weights_are_those_that_made_the_answers():
     patterns = load_recorded("smollm2-135m/patterns", calibration="none").query("seed == 0")
     labels = np.array([record["examples"][0]["labels"] for record in patterns["record"]])
     counts = 20 + labels @ [10, 10, 10, 80]
-    made = patterns.assign(predicted=pd.Series([np.arange(200) < n for n in counts], patterns.index))
+    made = patterns.assign(
+        predicted=pd.Series([np.arange(200) < n for n in counts], patterns.index)
+    )
     assert list(findings.position_weights(made).loc[0]) == pytest.approx([0.05, 0.05, 0.05, 0.4])
     found = findings.majority_and_recency(made)
     assert [one.value for one in found.values()] == pytest.approx([0.05, 0.35])

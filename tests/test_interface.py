@@ -36,8 +36,8 @@ MODULES = {
     for path in (ROOT / "calibkit").rglob("*.py")
 }
 LAYERS = """defaults errors aliases files prompts sampling calibration metrics models tables tasks
-scoring estimators experiments biases findings paper chart plots diagrams own_data widgets cli
-__main__""".split()  # noqa: SIM905
+scoring automatic estimators experiments biases findings paper chart plots diagrams own_data widgets
+cli __main__""".split()  # noqa: SIM905
 
 
 def test_the_public_names_are_these_and_their_options_are_keyword_only():
@@ -82,7 +82,9 @@ def test_imports_point_one_way_with_no_circle_and_only_models_touches_torch():
 
 
 def test_the_first_four_notebooks_import_no_code_for_own_data_servers_or_clusters():
-    cells = [nbformat.read(path, 4).cells[1] for path in (ROOT / "notebooks").glob("0[1-4]*")]
+    cells = [
+        c for p in (ROOT / "notebooks").glob("0[1-4]*") for c in nbformat.read(p, 4).cells[1:4:2]
+    ]
     imports = [line for cell in cells for line in cell.source.splitlines() if "import " in line]
     used = "calibkit.sweep, calibkit.FewShotClassifier, calibkit.load_task('sample_topic')"
     script = "\n".join([*imports, used, "import sys; print(*sys.modules)"])

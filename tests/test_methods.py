@@ -31,7 +31,7 @@ from calibkit import (
     read_table,
     sweep,
 )
-from calibkit.calibration import METHODS, Evidence, choose, prior_shares
+from calibkit.calibration import METHODS, Evidence, choose, few_shot_methods, prior_shares
 from calibkit.calibration.method import method as built_in
 from calibkit.calibration.neighbors import gaussians, log_likelihood, spread
 from calibkit.files import data_path
@@ -237,12 +237,12 @@ def test_a_method_that_assumes_an_even_mix_says_so(tiny, method):
 
 
 def test_a_sweep_predicts_as_the_classifier_does_and_its_file_needs_no_model(tiny, tmp_path):
-    names = [name for name in METHODS if name != "hidden"]
+    names = [name for name in few_shot_methods() if name != "hidden"]
     options = {"model": tiny, "shots": 2, "seeds": 0, "test_size": 30, "out": tmp_path / "r.jsonl"}
     first = sweep(TASK, **options)["record"][0]
     with pytest.raises(CalibkitError, match="Run the sweep again with this method"):
         load_results(options["out"], calibration="neighbors")
-    results = sweep(TASK, calibration=[*names, "hidden"], **options).set_index("calibration")
+    results = sweep(TASK, calibration=list(METHODS), **options).set_index("calibration")
     assert results["record"]["none"]["log_probs"] == first["log_probs"]
     rows = TASK.train.loc[TASK.draw(2, 0)]
     for name in names:
@@ -286,7 +286,8 @@ def test_a_methods_record_lists_what_it_reads(tiny, name):
     evidence = gather(Scorer(tiny, TASK.prompt([0, 1])), ["N/A"], unlabeled=TEXTS, spare=spare)
     METHODS[name].fit(evidence, hidden_states=True)
     read = {one for one in Evidence.__annotations__ if one in evidence}
-    assert read - {"class_prior"} == set(METHODS[name].needs)
+    optional = {"class_prior", *(["labelled_states"] if name == "auto" else [])}
+    assert read - optional == set(METHODS[name].needs)
     assert ("class_prior" in read) == METHODS[name].takes_prior
 
 

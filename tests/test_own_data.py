@@ -15,6 +15,7 @@ from calibkit.own_data.diagnose import _folds, _variants
 from calibkit.own_data.prompter import Prompter
 from tests.test_tables import CLEAN, HEADER, ROWS, WAYS, book, delimited, save
 
+FINAL = ["final", "final_source", "review_rank"]
 MANY = [["text", "label"], *([f"film number {n}", ["bad", "good"][n % 2]] for n in range(150))]
 
 
@@ -45,7 +46,7 @@ def test_the_output_is_the_input_and_then_the_classifiers_answers(run, tiny, suf
     table = run(
         CLEAN, "--labels", "bad,good", "--instruction", "", out=f"out{suffix}", own=False
     ).table
-    assert list(table) == [*HEADER, "predicted", "confidence", "p_bad", "p_good"]
+    assert list(table) == [*HEADER, "predicted", "confidence", "p_bad", "p_good", *FINAL]
     assert table[HEADER].to_numpy().tolist() == ROWS
     clf = FewShotClassifier(tiny, labels=["bad", "good"]).fit([], [])
     np.testing.assert_allclose(numbers(table), clf.predict_proba(table["text"]), atol=1e-4)
@@ -67,10 +68,8 @@ def test_codes_get_words_in_the_prompt_and_stay_codes_in_the_output(run):
     rows = [["Review", "Liked"], ["Dull stuff", 0], ["Great stuff", "1.0"], ["More stuff", ""]]
     result = run(rows, "--labels", "0=negative,1=positive", "--show-prompt")
     assert "Text: Great stuff\nLabel: positive\n\n" in result.out
-    assert set(result.table["predicted"]) <= {"0", "1"} and list(result.table)[-2:] == [
-        "p_0",
-        "p_1",
-    ]
+    assert set(result.table["predicted"]) <= {"0", "1"}
+    assert list(result.table)[-5:-3] == ["p_0", "p_1"]
     assert "text from 'Review', labels from 'Liked'" in result.err
 
 
@@ -115,7 +114,7 @@ def test_the_users_own_columns_of_our_names_are_kept(run):
     table = run(
         [["text", "label", "predicted", "p_a"], ["One", "a", "x", "y"], ["Two", "b", "z", "w"]]
     ).table
-    assert list(table)[2:] == ["predicted", "p_a", "predicted_2", "confidence", "p_a_2", "p_b"]
+    assert list(table)[2:-3] == ["predicted", "p_a", "predicted_2", "confidence", "p_a_2", "p_b"]
     assert list(table["predicted"]) == ["x", "z"]
 
 
@@ -124,8 +123,8 @@ def test_empty_and_long_texts_keep_their_rows_and_are_named(run):
     with pytest.warns(CalibkitWarning) as caught:
         table = run(rows).table
     said = " ".join(str(warning.message) for warning in caught)
-    assert "1 rows have no text and get no prediction (line 6)" in said
-    assert "shortened, for the model only (line 7)" in said
+    assert "no prediction, in 1 row (line 6)" in said
+    assert "Shortened 1 text, for the model only (line 7)" in said
     assert list(table["text"]) == [row[0] for row in rows[1:]]
     assert [bool(label) for label in table["predicted"]] == [True] * 4 + [False, True]
 
@@ -173,7 +172,7 @@ def test_limit_tries_a_seeded_sample_in_order_and_estimates_the_rest(run):
 
 def test_the_sample_is_drawn_apart_from_the_examples(run):
     rows = [MANY[0], *([f"film {n}", "ab"[n % 2]] for n in range(3000))]
-    assert "On 8 labelled rows" in run(rows, "--limit", 8).out
+    assert "On 8 labelled rows" in run(rows, "--limit", 8, "--calibration", "contextual").out
 
 
 def test_an_interrupted_job_resumes_and_after_a_failed_write_only_writes(run, monkeypatch):
@@ -192,7 +191,7 @@ def test_an_interrupted_job_resumes_and_after_a_failed_write_only_writes(run, mo
     monkeypatch.setattr(LocalModel, "_score", counted)
     assert run(MANY).status == 130
     with monkeypatch.context() as patch:
-        patch.setattr(sys.modules["calibkit.own_data.classify"], "write_table", full_disk)
+        patch.setattr(sys.modules["calibkit.own_data.classify"], "write_back", full_disk)
         assert run(MANY).status == 2
     np.testing.assert_allclose(numbers(run(MANY).table), numbers(expected), atol=1e-4)
     assert calls == [3, 128, 22, 22]
@@ -223,7 +222,7 @@ def test_json_values_keep_their_types(run, tmp_path):
         (CLEAN, ["--limit", "0"], "1 or more"),
         (CLEAN, ["--calibration", "magic"], "Unknown calibration method"),
         (CLEAN + f"1,{'x' * 40_000},\n", ["--out", "out.xlsx"], "32,767 characters"),
-        ([MANY[0], *([f"t{n}", f"c{n}"] for n in range(501))], [], "501 classes"),
+        ([MANY[0], *([f"t{n}", f"c{n}"] for n in range(501))], [], "probably come from the wrong"),
     ],
     ids=range(13),
 )
@@ -258,7 +257,7 @@ def test_a_diagnosis_says_when_labels_are_too_few(
         "diagnose", "--examples", "in.csv", "--out", "r.html", "--model", tiny_folder, *shots
     )
     page = (tmp_path / "r.html").read_text()
-    assert result.status == 0 and ("too few to tell" in page) == ("cross-validated" in page) == few
+    assert result.status == 0 and ("too few labelled" in page) == ("cross-validated" in page) == few
 
 
 def test_a_huge_number_of_prompts_is_refused_at_once(command):

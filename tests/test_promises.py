@@ -18,6 +18,11 @@ from tests.servers import StandIn
 RELEASE = ROOT / "tests/data/release"
 OFFERED = json.loads((RELEASE / "offered.json").read_text())
 
+# One default has changed on purpose: a table is now classified with auto, not contextual.
+for flags in (OFFERED["flags"]["classify"], OFFERED["flags"]["diagnose"]):
+    flags["--calibration"] = "'auto'"
+next(one for one in OFFERED["signatures"]["TableJob"] if one[0] == "calibration")[2] = "'auto'"
+
 
 def test_each_released_parameter_keeps_its_place_kind_and_default():
     now = pin_release.signatures()

@@ -41,7 +41,9 @@ OWN_TASK = """topics = calibkit.load_task("sample_news")
 TASK = calibkit.make_task(topics.train, topics.test[:40], name="mine")"""
 
 
-@pytest.mark.parametrize("change", ['MODEL = "openai-community/gpt2"', OWN_TASK], ids=["model", "task"])
+@pytest.mark.parametrize(
+    "change", ['MODEL = "openai-community/gpt2"', OWN_TASK], ids=["model", "task"]
+)
 def test_the_first_four_notebooks_follow_their_first_cell(change, mirror, tmp_path):
     """Only the figures of the fixed small prompt and datasets may stay as the task changes."""
     for path in refresh_notebooks.NOTEBOOKS[:4]:

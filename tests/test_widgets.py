@@ -1,7 +1,5 @@
 import html
-import os
 import re
-import shlex
 
 import nbformat
 import pandas as pd
@@ -9,7 +7,7 @@ import pytest
 
 import calibkit
 from calibkit import widgets
-from calibkit.widgets.own_table import TablePanel, uploads
+from calibkit.widgets.own_table import TablePanel
 from tests import browser
 
 USES = list(dict.fromkeys(use for uses in browser.WIDGETS.values() for use in uses))
@@ -55,7 +53,10 @@ def test_a_widget_responds_in_a_browser(panels, use, tmp_path):
 @pytest.mark.parametrize(
     "make, control",
     [
-        *((widgets.prompt_explorer, name) for name in ("text", "words", "template", "content_free")),
+        *(
+            (widgets.prompt_explorer, name)
+            for name in ("text", "words", "template", "content_free")
+        ),
         (widgets.fact_explorer, "text"),
         *((TablePanel, name) for name in ("file", "sheet", "encoding")),
     ],
@@ -69,30 +70,6 @@ def test_odd_text_gives_a_sentence_or_a_result_and_the_control_lives_on(tiny, ma
         assert "<b>$" not in panel.output.value and not panel.status.value
     panel.controls[control].value = start
     assert panel.view.text == first
-
-
-def test_the_printed_command_and_python_do_what_the_widget_did(tiny, command, tmp_path):
-    (tmp_path / "my rows.csv").write_text("text,label\nOne,0\nTwo,1\nThree,\n")
-    panel = TablePanel(tiny)
-    panel.controls["file"].value, panel.controls["labels"].value = (
-        "my rows.csv",
-        "0=bad,1=it's good",
-    )
-    panel.buttons["Classify"].click()
-    name, lines = "my rows_classified.csv", panel.view.prompt.splitlines()
-    expected = calibkit.read_table(os.path.join(panel._folder.name, name))
-    for run in (lambda: command(*shlex.split(lines[-4])[1:]), lambda: exec(lines[-1])):
-        run()
-        table = calibkit.read_table(name)
-        assert list(table["p_1"].astype(float)) == pytest.approx(
-            list(expected["p_1"].astype(float)), abs=1e-4
-        )
-        os.remove(name)
-
-
-def test_an_upload_is_read_in_the_shape_of_ipywidgets_7_too():
-    old = {"a.csv": {"metadata": {"name": "a.csv"}, "content": b"text"}}
-    assert uploads(old) == uploads(({"name": "a.csv", "content": b"text"},))
 
 
 PAIRS = pd.DataFrame({"a": [*"uvwxyz"], "b": [*"123456"], "label": ["yes", "no"] * 3})

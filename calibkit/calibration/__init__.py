@@ -16,6 +16,7 @@ from calibkit.calibration.method import (
     MissingEvidence,
     Scores,
     choose,
+    few_shot_methods,
     prior_shares,
 )
 
@@ -30,5 +31,6 @@ __all__ = [
     "calibrate",
     "choose",
     "content_free_proba",
+    "few_shot_methods",
     "prior_shares",
 ]

@@ -243,6 +243,11 @@ def method(rule: str, **record: Any) -> Callable[[Function], Function]:
     return register
 
 
+def few_shot_methods() -> dict[str, Method]:
+    """The built-in methods that are compared at a fixed number of labels, not on a curve."""
+    return {name: one for name, one in METHODS.items() if not one.learns}
+
+
 def choose(given: Calibration) -> Method:
     """The record of the method that a user has named."""
     if callable(given):

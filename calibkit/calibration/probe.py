@@ -85,7 +85,7 @@ class Probe:
         return np.asarray(softmax(corrected / self._temperature, axis=1))
 
     def _base(self, scores: Scores) -> Scores:
-        return TRUST * self._start(scores) + (1 - TRUST) / scores.shape[1]
+        return np.asarray(TRUST * self._start(scores) + (1 - TRUST) / scores.shape[1])
 
     @staticmethod
     def _similarity_to(states: Scores) -> Similarity:

@@ -18,7 +18,7 @@ from calibkit.experiments.design import Cell, Design
 from calibkit.experiments.results import BOTH, Comparison, Methods, to_frame
 from calibkit.experiments.store import Record, ResultsFile, read_records
 from calibkit.experiments.sweeps import Tasks, named_tasks, sweep
-from calibkit.files import PathLike, cannot_write, data_path
+from calibkit.files import PathLike, data_path, ignored_folder
 from calibkit.models import PINNED, Model, as_model
 from calibkit.tasks import Task, load_task, outline_task, task_names
 
@@ -75,7 +75,7 @@ def experiment(
     loaded, ready = as_model(model, **loading), [load_task(one) for one in tasks]
     if size == "quick" and not recording:
         plan = quick(plan, ready, loaded)
-    folder = (data_path("results") if recording else _own_folder()) / _slug(name)
+    folder = (data_path("results") if recording else ignored_folder(OWN_RUNS)) / _slug(name)
     print(f"These runs are not recorded. {duration(plan, ready, loaded)}", file=sys.stderr)
     print(f"They are kept in {folder}, and those that it has are not run again.", file=sys.stderr)
     frames = []
@@ -86,7 +86,7 @@ def experiment(
             for record in runs if plan.test_size == ROWS and not recording else []:
                 if record and record["key"] not in file.records:
                     file.append(record)
-        options = asdict(plan) | {"progress": True} | design
+        options: Any = asdict(plan) | {"progress": True} | design
         frames.append(sweep(one, model=loaded, out=out, **options))
     return pd.concat(frames, ignore_index=True)
 
@@ -148,16 +148,6 @@ def _topic(task: Task, plan: Design) -> str:
     if plan.content_free is not None:
         return "content_free"
     return "classes" if task.classes else "open_answers"
-
-
-def _own_folder() -> Path:
-    try:
-        OWN_RUNS.mkdir(exist_ok=True)
-        if not (ignore := OWN_RUNS / ".gitignore").exists():
-            ignore.write_text("*\n")
-    except OSError as error:
-        raise cannot_write(OWN_RUNS, error) from error
-    return OWN_RUNS
 
 
 def _slug(model: str) -> str:

@@ -74,7 +74,8 @@ def _classify(run: Run, comparison: Comparison, model: Model, notes: Notes) -> R
     ((prompt, texts),), classes = run.parts, run.record["classes"]
     # A record has no room for hidden states, so they wait on the disk for the next trial.
     cached: Any = CachedModel(model, on_disk=comparison.may_read_hidden)
-    arrays, predictions = {}, {}
+    arrays: Record = {}
+    predictions = {}
     # Those that read hidden states go first, so that one pass serves all.
     for method in sorted(
         comparison.methods, key=lambda m: (not m.learns, not m.needs_hidden, not m.own)

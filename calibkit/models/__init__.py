@@ -96,7 +96,8 @@ def _load(name: str, revision: str | None, dtype: str, device: str, stamp: objec
     from calibkit.models.hub import read_model
 
     model = read_model(name, revision, dtype, device)
-    model.load_again = partial(load_model, name, **model.settings)
+    settings: Any = model.settings
+    model.load_again = partial(load_model, name, **settings)
     return model
 
 

@@ -65,7 +65,7 @@ def attend(
 ) -> tuple[Tensor, None]:
     """Attend to each token's ancestors and to the prefix apart, then merge the two softmaxes."""
     if (step := STEP.get(None)) is None:  # a plain pass, of a sequence too long to pack
-        return sdpa_attention_forward(module, query, key, value, mask, **options)
+        return sdpa_attention_forward(module, query, key, value, mask, **options)[0], None
     query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
     count, heads, features = query.shape
     scale = options.get("scaling") or features**-0.5

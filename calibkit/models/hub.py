@@ -95,7 +95,9 @@ def _check_kind(name: str, config: Any) -> None:
         kind = "an encoder-decoder model"
     elif config.model_type in masked and not getattr(config, "is_decoder", False):
         kind = "a masked language model"
-    elif not getattr(text, "is_causal", True) or getattr(text, "use_bidirectional_attention", 0):
+    elif not getattr(text, "is_causal", True) or getattr(
+        text, "use_bidirectional_attention", False
+    ):
         kind = "a model whose attention looks both ways"
     elif config.model_type not in causal:
         kind = f"a {config.model_type} model"

@@ -32,7 +32,7 @@ class Routes:
 
     def __init__(self, server: Client, name: str, identity: object, chat: bool, vllm: bool) -> None:
         self.server, self.identity, self.chat = server, identity, chat
-        self._more = NO_THINKING if vllm else {}
+        self._more: Any = NO_THINKING if vllm else {}
         # Some servers report probabilities after the sampling settings, so make those neutral.
         self._base = {"model": name, "max_tokens": 1, "temperature": 1, "top_p": 1}
         self._refused: set[int] = set()

@@ -92,7 +92,11 @@ def classify(prompter: Prompter, out: PathLike, limit: int | None) -> tuple[Clas
 def _names(prompter: Prompter) -> dict[str, str]:
     """Each of our columns' usual name, and its name in this output."""
     data, table, learns = prompter.data, prompter.data.table, prompter.method.learns
-    ours = [*STEMS[:2], *(f"p_{code}" for code in data.classes.codes), *STEMS[2:] * learns]
+    ours = [
+        *STEMS[:2],
+        *(f"p_{code}" for code in data.classes.codes),
+        *(STEMS[2:] if learns else ()),
+    ]
     columns = data.returned.columns if data.returned and learns else {}
     old = {name: table.header[index] for name, index in columns.items()}
     new = [name for name in ours if name not in old]
@@ -175,7 +179,7 @@ def _output(found: Classified, rows: list[int]) -> Iterator[dict[str, str]]:
     places = {row: n for n, row in enumerate(found.rows)}
     marks = {one: f", example {n}" for n, one in enumerate(found.prompter.shown, 1)}
     for row in rows:
-        cells, label = {}, data.gold[row]
+        cells: dict[str, str] = {}
         if row in places:
             proba, rank = found.proba[places[row]], int(found.ranks[places[row]])
             numbers = [Typed(f"{p:.6f}", round(float(p), 6)) for p in proba]
@@ -183,7 +187,7 @@ def _output(found: Classified, rows: list[int]) -> Iterator[dict[str, str]]:
             cells |= dict.fromkeys(("predicted", "final"), codes[proba.argmax()])
             cells |= {"confidence": numbers[proba.argmax()], "final_source": PREDICTION}
             cells["review_rank"] = Typed(str(rank), rank)
-        if label >= 0:
+        if (label := data.gold[row]) >= 0:
             source = CORRECTION if row in data.corrected else LABEL
             cells["final_source"] = source + marks.pop(Labelled(data.inputs[row], label), "")
             cells["final"] = (codes + data.strays)[label]

@@ -142,14 +142,25 @@ def gold_column(table: Table, taken: Collection[int], classes: Collection[str]) 
     found = [
         index
         for index, values in _samples(table, taken).items()
-        if 2 * sum(canonical(value) in classes for value in values) > len(values)
-        or (table.ours and _name(table, index) in LABEL_NAMES)
+        if _mostly(values, classes) or (table.ours and _name(table, index) in LABEL_NAMES)
         if not table.header[index].startswith("predicted")
     ]
     named = [index for index in found if _name(table, index) in LABEL_NAMES]
     if len(named or found) > 1:
         raise _ask(table, "labels", "--label-column")
     return next(iter(named or found), None)
+
+
+def has_labels(table: Table, classes: Collection[str]) -> bool:
+    """Whether some column holds labels, to judge by its name or by these classes."""
+    return any(
+        _name(table, index) in LABEL_NAMES or _mostly(values, classes)
+        for index, values in _samples(table, ()).items()
+    )
+
+
+def _mostly(values: list[str], classes: Collection[str]) -> bool:
+    return 2 * sum(canonical(value) in classes for value in values) > len(values)
 
 
 def _name(table: Table, index: int) -> str:

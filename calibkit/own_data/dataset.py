@@ -126,7 +126,7 @@ def read_dataset(options: Options) -> Dataset:
     prompt.content_free(options.content_free)
     table = load_table(options.input, options.sheet, options.header, options.encoding)
     source, back = _examples_table(options, table), returned(table)
-    old = back if source is table else source and returned(source)
+    old = back if source is table else returned(source) if source else None
     mine, theirs = columns.choose(
         table,
         source,

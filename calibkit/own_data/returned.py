@@ -1,12 +1,14 @@
 """An output of `classify` that comes back: our columns, its corrections and its prompt."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from calibkit.errors import some, warn
+from calibkit.files import PathLike
 from calibkit.prompts import canonical
 from calibkit.tables import Table
-from calibkit.tables.write import unmarked
+from calibkit.tables.write import unmarked, write_back
 
 STEMS = ("predicted", "confidence", "final", "final_source", "review_rank")
 PREDICTION, LABEL, CORRECTION = "prediction", "label", "correction"
@@ -61,6 +63,14 @@ class Returned:
                 f"({some(replaced, 50)}). If you meant to correct final, correct the label instead."
             )
         return found
+
+    def correct(self, labels: Mapping[int, str], path: PathLike) -> None:
+        """Write the table with these rows' labels as corrections."""
+        cells = [*zip(self.cells("final"), self.cells("final_source"), strict=True)]
+        for row, label in labels.items():
+            cells[row] = label, re.sub(r"^\w*", CORRECTION, cells[row][1])
+        names = [self.table.header[self.columns[name]] for name in ("final", "final_source")]
+        write_back(path, self.table, range(len(cells)), names, cells, self.table.delimiter)
 
     def _is_ours(self, cells: tuple[str, ...], answer: str) -> bool:
         """Whether an answer is the one that was predicted: its probability is the confidence."""

@@ -25,7 +25,8 @@ def doubt(proba: Scores, labels: Array) -> Scores:
     known = (labels >= 0) & (labels < proba.shape[1])
     own = np.where(known, proba[np.arange(len(labels)), np.where(known, labels, 0)], 0)
     slip = WRONG_LABELS / (proba.shape[1] - 1) * (1 - own)
-    return np.where(labels < 0, 1 - proba.max(axis=1), slip / (slip + (1 - WRONG_LABELS) * own))
+    mislabelled = slip / (slip + (1 - WRONG_LABELS) * own)
+    return np.asarray(np.where(labels < 0, 1 - proba.max(axis=1), mislabelled))
 
 
 class Checking(NamedTuple):

@@ -39,7 +39,8 @@ def read_workbook(name: str, content: bytes, sheet: str | int | None, header: bo
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which hold no data
-            chosen, found, cells = _choose(name, _sheets(name, content), sheet), {}, 0
+            chosen, cells = _choose(name, _sheets(name, content), sheet), 0
+            found: dict[int, Any] = {}
             for line, row in enumerate(chosen.cells(), 1):
                 check_size(name, cells=(cells := cells + len(row) + 1))
                 found |= {line: row} if row else {}

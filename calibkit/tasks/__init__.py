@@ -92,9 +92,9 @@ def load_task(name: PathLike | Task) -> Task:
         }
     else:
         formats = _formats(spec)
-    rows = _checked(train, test, f"file of {name_of(path)}", spec.codes, formats)
-    answers = tuple(spec.content_free), spec.max_tokens, spec.top_k
-    return Task(name_of(path.stem), *rows, formats, *answers, (path, *files.values()))
+    train, test = _checked(train, test, f"file of {name_of(path)}", spec.codes, formats)
+    empty, read = tuple(spec.content_free), (path, *files.values())
+    return Task(name_of(path.stem), train, test, formats, empty, spec.max_tokens, spec.top_k, read)
 
 
 def outline_task(name: str, formats: Iterable[str]) -> Task:
@@ -170,7 +170,7 @@ def read_definition(name: PathLike) -> tuple[Path, Definition]:
     try:
         spec = Definition.model_validate(content)
     except ValidationError as error:
-        where, kind, text = (error.errors()[0][key] for key in ("loc", "type", "msg"))  # type: ignore[literal-required]
+        where, kind, text = (error.errors()[0][key] for key in ("loc", "type", "msg"))
         if kind == "extra_forbidden":
             keys = (_Wording if where[:-1] else Definition).model_fields
             raise unknown(f"key in {path.name},", where[-1], keys) from None

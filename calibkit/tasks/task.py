@@ -77,7 +77,9 @@ class Task:
         templates = {"own": prompt.template} | {
             name: template.replace("{text}", text) for name, template in GENERAL_FORMATS.items()
         }
-        formats = {name: {None: replace(prompt, template=one)} for name, one in templates.items()}
+        formats: Any = {
+            name: {None: replace(prompt, template=one)} for name, one in templates.items()
+        }
         return replace(self, formats={**self.formats, **formats})
 
     def draw(self, shots: int, seed: int, relation: str | None = None) -> list[int]:

@@ -17,7 +17,7 @@ MOST_EXAMPLES = 16
 class ExampleEditor(ipywidgets.VBox):
     """A line for each example, to edit, relabel, move up or remove. `value` holds them all."""
 
-    value = traitlets.List()
+    value: Any = traitlets.List()
 
     def __init__(self) -> None:
         super().__init__(layout={"width": "52em", "max_width": "95%"})

@@ -78,7 +78,7 @@ def _dots(results: pd.DataFrame) -> list[Record]:
 
 def shift(patterns: pd.DataFrame) -> Any:
     """Flip the examples' labels and drag the threshold. It takes runs with `patterns="all"`."""
-    data = _distributions(patterns) | {
+    data: Record = _distributions(patterns) | {
         "question": "What do the examples' labels do to the model's probabilities?",
         "hint": "Click a label to flip it. Then drag the threshold until accuracy comes back.",
     }
@@ -89,7 +89,7 @@ def shift(patterns: pd.DataFrame) -> Any:
 
 def calibrated_threshold(patterns: pd.DataFrame) -> Any:
     """Before and after, with the content-free input on the axis. It takes the same runs."""
-    data = _distributions(patterns) | {
+    data: Record = _distributions(patterns) | {
         "question": "Where does calibration put the threshold?",
         "hint": "Click a label to flip it, and watch the threshold follow the content-free input.",
     }

@@ -1,7 +1,12 @@
 """Workloads, and ways to measure."""
 
+import json
+import os
+import subprocess
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +21,7 @@ from calibkit.models.packing import PackedEngine
 
 ROOT = Path(__file__).parents[1]
 GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"
+RELEASE = "48436f0"
 LABELS = [" Negative", " Positive"]
 STRIDE = 5
 """A baseline that runs each input alone is timed on every fifth, and its time multiplied."""
@@ -27,6 +33,23 @@ def timed(work: Callable[..., T], *arguments: Any) -> tuple[float, T]:
     start = time.perf_counter()
     result = work(*arguments)
     return time.perf_counter() - start, result
+
+
+@contextmanager
+def release() -> Iterator[Path]:
+    """A folder with the released package."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "calibkit"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        yield Path(folder)
+
+
+def peer(command: list[Any], job: list[Any], package: Path = ROOT) -> Any:
+    """Give a job to another process, which imports calibkit from the folder `package`."""
+    variables = os.environ | {"PYTHONPATH": str(package)}
+    return json.loads(
+        subprocess.check_output(command, input=json.dumps(job).encode(), env=variables)
+    )
 
 
 def workload(name: str, inputs: int, shots: int = 8) -> tuple[calibkit.Prompt, list[str]]:

@@ -1,9 +1,9 @@
 """Time whichever calibkit is on the path, in a process of its own so that its memory shows."""
 
 import json
-import resource
 import sys
 import time
+from pathlib import Path
 
 import transformers
 
@@ -18,5 +18,6 @@ model.log_probs([f"{n} " * 100 for n in range(4)], labels)  # a warm-up that sha
 start = time.perf_counter()
 scores = model.log_probs(contexts, labels).tolist()
 seconds = time.perf_counter() - start
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1e3)
+# Not getrusage, whose peak starts at that of the parent process.
+peak = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 print(json.dumps({"seconds": seconds, "scores": scores, "loading": loading, "peak": peak}))

@@ -1,10 +1,6 @@
 """SST-2, 8 shots, 300 inputs, tokenising included: against the floor, the release and peers."""
 
-import json
-import os
-import subprocess
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,11 +11,14 @@ import torch
 from benchmarks.common import (
     GPT2,
     LABELS,
+    RELEASE,
     ROOT,
     SMOL,
     STRIDE,
     load,
     loop,
+    peer,
+    release,
     timed,
     untouched,
     workload,
@@ -28,17 +27,14 @@ from calibkit.models import PINNED, onednn
 from calibkit.models.tokens import shared_length
 
 CAPPR = ROOT / ".venv-cappr/bin/python"
-RELEASE = "48436f0"
 ROUNDS = 2
 
 
 def main() -> None:
     prompt, contexts = workload("sst2", 300)
-    with tempfile.TemporaryDirectory() as released:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "calibkit"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", released], input=archive, check=True)
+    with release() as released:
         for name in (GPT2, SMOL):
-            compare(name, prompt.preamble + "Review: ", contexts, Path(released))
+            compare(name, prompt.preamble + "Review: ", contexts, released)
 
 
 def compare(name: str, prefix: str, contexts: list[str], released: Path) -> None:
@@ -80,14 +76,6 @@ def compare(name: str, prefix: str, contexts: list[str], released: Path) -> None
     report("bfloat16", half["seconds"], half["scores"])
     changed = (np.argmax(half["scores"], axis=1) != scores.argmax(axis=1)).sum()
     print(f"  bfloat16 changes {changed} of {len(scores)} answers", flush=True)
-
-
-def peer(command: list[Any], job: list[Any], package: Path = ROOT) -> Any:
-    """Give a job to another process, which imports calibkit from the folder `package`."""
-    variables = os.environ | {"PYTHONPATH": str(package)}
-    return json.loads(
-        subprocess.check_output(command, input=json.dumps(job).encode(), env=variables)
-    )
 
 
 def multiply_rates() -> dict[str, float]:

@@ -1,28 +1,81 @@
-"""Reading a million rows."""
+"""Reading ten times the rows and the columns, and refusing what is past a limit."""
 
+import gzip
+import sys
 import tempfile
+import zipfile
 from pathlib import Path
+from typing import Any
+
+import openpyxl
 
 import calibkit
-from benchmarks.common import timed
+from benchmarks.common import RELEASE, ROOT, peer, release
 from calibkit.files import data_path
 from calibkit.tables import write_table
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "rows.csv")
-        write_rows(path, 1_000_000)
-        seconds, table = timed(calibkit.read_table, path)
-        print(f"{len(table):,} rows ({path.stat().st_size / 1e6:.0f} MB): {seconds:.1f} s")
+    with tempfile.TemporaryDirectory() as name, release() as released:
+        folder = Path(name)
+        for kind, counts in (
+            (".csv", (10**5, 10**6)),
+            (".jsonl", (10**4, 10**5)),
+            (".xlsx", (10**4, 10**5)),
+        ):
+            for count in counts:
+                write_rows(path := folder / f"rows{kind}", count)
+                show(path)
+            show(path, released)
+        for width in (1_600, 16_000):
+            (path := folder / "repeated_names.csv").write_text(
+                ",".join(["text"] * width) + "\n" + (",".join(["a b"] * width) + "\n") * 100
+            )
+            show(path)
+        show(path, released)
+        book = openpyxl.Workbook()
+        for row in [["text", "label"], *([f"text {n}", "a"] for n in range(1000))]:
+            book.worksheets[0].append(row)
+        book.worksheets[0]["XFD1000000"] = " "
+        book.save(path := folder / "stray_cell.xlsx")
+        show(path)
+        for path in too_large(folder):
+            show(path)
 
 
-def messages() -> list[str]:
-    return list(calibkit.read_table(data_path("samples", "tickets.csv"))["message"])
+def measure(path: Path, package: Path = ROOT, limit: int | None = None, **options: Any) -> Any:
+    """The seconds and peak memory of reading a table or, with options, of classifying it."""
+    command = [sys.executable, ROOT / "benchmarks/table_peer.py"]
+    return peer(command, [str(path), options, limit], package)
+
+
+def show(path: Path, package: Path = ROOT) -> None:
+    found, who = measure(path, package), "" if package == ROOT else f" with {RELEASE}"
+    print(
+        f"{path.name}{who}: {found['seconds']:.2f} s, {found['peak'] / 1e9:.2f} GB; {found['said']}"
+    )
+
+
+def too_large(folder: Path) -> list[Path]:
+    """Small files that unpack to 2 GB, and text files with too many columns and too long a cell."""
+    paths = [folder / name for name in ("bomb.csv.gz", "bomb.xlsx", "wide.csv", "cell.csv")]
+    block = b"text,a\n" * 3_000_000
+    paths[0].write_bytes(gzip.compress(block) * 100)
+    write_rows(paths[1], 2)
+    with (
+        zipfile.ZipFile(paths[1], "a", zipfile.ZIP_DEFLATED, compresslevel=1) as book,
+        book.open("xl/worksheets/sheet2.xml", "w", force_zip64=True) as part,
+    ):
+        for _ in range(100):
+            part.write(block)
+    paths[2].write_text(("a," * 1_000_000 + "a\n") * 10)
+    paths[3].write_text("text,label\n" + "word " * 4_000_000 + ",a\nshort,b\n")
+    return paths
 
 
 def write_rows(path: Path, count: int) -> None:
     """Distinct texts, each with a comma, so that every row has quotes."""
-    texts, labels = messages(), ["billing", "other", "other"]
+    texts = list(calibkit.read_table(data_path("samples", "tickets.csv"))["message"])
+    labels = ["billing", "other", "other"]
     rows = ([f"{n:07}", f"{n}, {texts[n % len(texts)]}", labels[n % 3]] for n in range(count))
     write_table(path, ["id", "text", "label"], rows)

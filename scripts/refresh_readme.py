@@ -42,6 +42,40 @@ def leaderboard() -> str:
     return "\n\n".join([*parts, note, markdown(table.rename_axis("method"))])
 
 
+def curve() -> str:
+    runs = findings.load_learning_curve()
+    five = runs[runs["task"].isin([*findings.FOUR, "sms_spam"])]
+    both = pd.concat([five.assign(task="mean of the five"), runs])
+    both["step"] = both.groupby("task")["labels"].rank(method="dense")
+    means = 100 * both.pivot_table("accuracy", ["task", "step"], "method", sort=False)
+    flat = means.groupby("task", sort=False).first()[["commonest class", "none", "contextual"]]
+    lines = means[["encoder", "probe", "auto", "auto, scores only"]].groupby("task", sort=False)
+    table = flat.map("{:.0f}".format).join(
+        lines.agg(lambda four: ", ".join(map("{:.0f}".format, four)))
+    )
+    return "\n\n".join(
+        [
+            "Accuracy in percent at 16, 32, 64 and 128 labels (Banking77: 1, 2, 3 and 4 a class).",
+            markdown(table.replace(r"nan.*", "-", regex=True)),
+            "How well the claims of `auto` about itself hold, over all the tasks but Banking77:",
+            markdown(promises(runs[(runs["method"] == "auto") & (runs["task"] != "banking77")])),
+        ]
+    )
+
+
+def promises(runs: pd.DataFrame) -> pd.DataFrame:
+    gap = runs["estimate"] - runs["accuracy"]
+    means = runs.assign(gap=gap, size=gap.abs()).groupby("labels").mean(numeric_only=True)
+    columns = {
+        "estimate minus accuracy": means["gap"],
+        "mean size of that gap": means["size"],
+        "right, at a confidence of 0.85 to 0.95": means["near_90_right"] / means["near_90"],
+        "the rest after checking, as promised": means["rest_promised"],
+        "and in fact": means["rest_right"],
+    }
+    return pd.DataFrame(columns).map(lambda share: f"{100 * share:.1f}").rename(str)
+
+
 def markdown(table: pd.DataFrame) -> str:
     flat = table.reset_index()
     rows = [list(flat.columns), ["---"] * flat.shape[1], *flat.to_numpy()]
@@ -59,7 +93,7 @@ def methods() -> str:
 
 PAGES = {
     "README.md": {"results": results},
-    "docs/methods.md": {"methods": methods, "results": leaderboard},
+    "docs/methods.md": {"methods": methods, "curve": curve, "results": leaderboard},
 }
 """Each page's marked parts, and what writes them."""
 

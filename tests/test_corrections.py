@@ -156,6 +156,15 @@ def test_a_correction_typed_over_our_answer_is_learnt_and_lasts(run, column):
         assert "from 45 labels" in table.attrs["log"]
 
 
+@pytest.mark.parametrize(
+    "form", ["{:.0%}".format, lambda p: f"{p:.2f}".replace(".", ","), "x".format]
+)
+def test_reformatted_numbers_are_not_taken_for_corrections(run, form):
+    table = run(SHEET)
+    saved = table.assign(**{name: table[name].astype(float).map(form) for name in OURS[1:4]})
+    assert run(saved).equals(table)
+
+
 def test_where_final_and_the_label_differ_the_line_and_the_value_are_named(run):
     table = run(SHEET)
     row = table.index[table["final_source"] == "label"][0]
@@ -187,7 +196,8 @@ def test_corrections_count_when_the_examples_are_in_another_file(run, scored):
     write_table("examples.csv", list(SHEET), SHEET[1:5].to_numpy().tolist())
     table = run(SHEET[["text"]][40:], examples="examples.csv")
     table.loc[3, "final"] = other(table["final"][3])
-    assert "from 5 labels" in run(table, examples="examples.csv").attrs["log"] and not scored
+    assert "from 5 labels" in run(table, examples="examples.csv").attrs["log"]
+    assert len(scored) == 4  # the examples themselves, for the first time
 
 
 def test_a_class_that_is_gone_leaves_an_empty_column(run):

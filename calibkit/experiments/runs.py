@@ -97,7 +97,7 @@ def _classify(run: Run, comparison: Comparison, model: Model, notes: Notes) -> R
     arrays |= {STORED["content_free"]: evidence.content_free, "log_probs": found.scores}
     if found.warning:
         notes["label words"] = found.warning
-    record = {key: np.round(array, 4).tolist() for key, array in arrays.items()}
+    record: Record = {key: np.round(array, 4).tolist() for key, array in arrays.items()}
     record["shortened"] = [run.record["test_rows"][position] for position in found.shortened]
     return record | ({"predictions": predictions} if predictions else {})
 

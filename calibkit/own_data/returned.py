@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from calibkit.errors import some, warn
 from calibkit.files import PathLike
@@ -11,6 +12,7 @@ from calibkit.tables import Table
 from calibkit.tables.write import unmarked, write_back
 
 STEMS = ("predicted", "confidence", "final", "final_source", "review_rank")
+_ANSWERS = ("predicted", "final", "final_source")
 PREDICTION, LABEL, CORRECTION = "prediction", "label", "correction"
 """What `final_source` says. For a prompt's example it goes on with ", example 3"."""
 
@@ -40,13 +42,12 @@ class Returned:
         """By row, what the user has typed over our answers, where it is not the row's label."""
         found, overruled, replaced = {}, [], []
         for row, (cells, label) in enumerate(zip(self.table.rows, labels, strict=True)):
-            final, source = (cells[self.columns[name]] for name in ("final", "final_source"))
-            typed = [] if source.startswith(LABEL) else [final]
-            if not source.startswith(CORRECTION):
-                typed = [one for one in typed if not self._is_ours(cells, one)]
-            if not self._is_ours(cells, predicted := cells[self.columns["predicted"]]):
-                typed.append(predicted)
-            typed = [one for one in typed if canonical(one)]
+            predicted, final, source = (cells[self.columns[name]] for name in _ANSWERS)
+            ours = self._predicted(cells) | {""}
+            edits = [predicted] if source.startswith(LABEL) else [final, predicted]
+            typed = [one for one in edits if canonical(one) not in ours]
+            if source.startswith(CORRECTION) and canonical(final):
+                typed = [final]
             if typed and canonical(typed[0]) != canonical(label):
                 found[row] = typed[0]
                 overruled += [self.table.lines[row]] if canonical(label) else []
@@ -72,10 +73,24 @@ class Returned:
         names = [self.table.header[self.columns[name]] for name in ("final", "final_source")]
         write_back(path, self.table, range(len(cells)), names, cells, self.table.delimiter)
 
-    def _is_ours(self, cells: tuple[str, ...], answer: str) -> bool:
-        """Whether an answer is the one that was predicted: its probability is the confidence."""
-        mine = (self.columns[f"p_{c}"] for c in self.codes if canonical(c) == canonical(answer))
-        return any(cells[column] == cells[self.columns["confidence"]] != "" for column in mine)
+    def _predicted(self, cells: tuple[str, ...]) -> set[str]:
+        """What we predicted for a row. The probabilities tell, even if that cell was edited."""
+        said = canonical(cells[self.columns["predicted"]])
+        try:  # a spreadsheet may have saved them with commas, or as percents
+            proba = {
+                key: float(cells[index].replace(",", ".").rstrip("% "))
+                for key, index in self._proba.items()
+                if cells[index]
+            }
+        except ValueError:
+            return {said}
+        most = max(proba.values(), default=None)
+        best = {key for key, p in proba.items() if p == most}
+        return {said} if said in best else best
+
+    @cached_property
+    def _proba(self) -> dict[str, int]:
+        return {canonical(code): self.columns[f"p_{code}"] for code in self.codes}
 
 
 def returned(table: Table) -> Returned | None:

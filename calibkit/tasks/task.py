@@ -77,7 +77,7 @@ class Task:
         templates = {"own": prompt.template} | {
             name: template.replace("{text}", text) for name, template in GENERAL_FORMATS.items()
         }
-        formats: Any = {
+        formats: dict[str, Mapping[str | None, Prompt]] = {
             name: {None: replace(prompt, template=one)} for name, one in templates.items()
         }
         return replace(self, formats={**self.formats, **formats})

@@ -27,7 +27,10 @@ _HINT = (
 
 
 class PromptLab(Panel):
-    """Opens on a task's `prompt`, with `text` as its input. By default they are its first rows."""
+    """Opens on a task's `prompt`, with `text` as its input.
+
+    By default the examples are its first rows, and the input is one that calibration corrects.
+    """
 
     def __init__(
         self,
@@ -42,6 +45,7 @@ class PromptLab(Panel):
         self._tasks = {t.name: t.reworded() for t in loaded if t.classes or generates(model)}
         self._tries: list[dict[str, Any]] = []
         self._scored: dict[str, View] = {}
+        self._corrected: list[str] = []
         controls = {
             "task": menu("Task", sorted(self._tasks), value=first.name),
             "instruction": text_box("Instruction", hint="optional"),
@@ -62,6 +66,8 @@ class PromptLab(Panel):
         actions = ipywidgets.HBox([self.score, self.status])
         self.children = [self.hint, *controls.values(), actions, self.output]
         self.score.click()
+        if text is None and self._corrected:  # open on an input that shows the effect
+            controls["text"].value = self._corrected[0]
 
     @property
     def task(self) -> Task:
@@ -154,6 +160,7 @@ class PromptLab(Panel):
         shown = [" | ".join(trial.prompt.values(text).values()) for text in texts]
         rows = pd.DataFrame({"input": shown, "truth": gold, "before": before, "after": after})
         flipped = rows[before != after]
+        self._corrected = list(flipped["input"][flipped["after"] == flipped["truth"]])
         counts = [int((answers == gold).sum()) for answers in (before, after)]
         self._scored[_key(trial)] = View(
             f"Of {len(gold)} test rows, {counts[0]} are right before calibration and {counts[1]} "

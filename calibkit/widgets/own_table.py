@@ -143,7 +143,7 @@ class TablePanel(Panel):
         if content is None:
             limit = f"{review.UPLOAD_BYTES // 10**6} MB"
             raise CalibkitError(f"{name} is over the limit of {limit}. Type its path under “File”.")
-        path = _new_folder() / "upload" / Path(name).name
+        path = new_folder() / "upload" / Path(name).name
         path.parent.mkdir()
         with replacing(path) as scratch:
             scratch.write_bytes(content)
@@ -220,7 +220,7 @@ class TablePanel(Panel):
         if self._done == (command, self._state()):  # the second click of two
             return self.view
         described, (path, flags) = self._describe(), self._options(command)
-        self._folder = self._folder or _new_folder().absolute()
+        self._folder = self._folder or new_folder().absolute()
         ending = (
             f"classified{self.controls['kind'].value}" if command == "classify" else "report.html"
         )
@@ -267,7 +267,7 @@ def _for_output(path: Path, flags: dict[str, Any]) -> dict[str, Any]:
     return {n: value for n, value in flags.items() if n not in _READING[several:]}
 
 
-def _new_folder() -> Path:
+def new_folder() -> Path:
     """A folder for one table, so that a later one of the same name overwrites nothing."""
     folders = (ignored_folder(FOLDER) / str(number) for number in count(1))
     (folder := next(one for one in folders if not one.exists())).mkdir()

@@ -181,7 +181,7 @@ def shift(widget, folder):
     title, chart = widget.element.locator(".title"), widget.element.locator("svg")
 
     def shows(run, cut):
-        right = ((run.proba[:, 1] > cut) == run.gold).sum()
+        right = int(((run.proba[:, 1] > cut) == run.gold).sum())
         expect(title).to_contain_text(f"Threshold {cut:.2f}: {right} of 200 right")
         expect(chart.locator("circle[fill=none]")).to_have_count(200 - right)
 
@@ -333,7 +333,10 @@ def table_panel(widget, folder):
     chosen = []
     for _ in range(2):
         menus = element.locator(".doubtful")
-        lines = [int(text.split()[1]) for text in menus.locator("label").all_inner_texts()]
+        lines = [
+            int(text.split()[1])
+            for text in menus.locator(".widget-dropdown label").all_inner_texts()
+        ]
         assert not set(lines) & set(chosen)
         for line in [line for line in lines if line > 41][:3]:
             widget.choose(f"Line {line}", label=news["label"][line - 2])

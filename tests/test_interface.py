@@ -44,7 +44,7 @@ def test_the_public_names_are_these_and_their_options_are_keyword_only():
     assert set(calibkit.__all__) == {"CalibkitError", "CalibkitWarning", *POSITIONAL}
     for name, expected in POSITIONAL.items():
         parameters = inspect.signature(getattr(calibkit, name)).parameters.values()
-        assert [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY] == expected
+        assert [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD] == expected
 
 
 def test_importing_and_help_load_no_heavy_library():

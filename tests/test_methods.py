@@ -382,7 +382,7 @@ def test_another_method_is_recommended_only_beyond_chance():
     def wrong_on(count):
         return np.where(np.arange(100) < count, 1 - gold, gold)
 
-    answers = {"none": gold, "contextual": wrong_on(20), "batch": wrong_on(14)}
+    answers = {"contextual": wrong_on(20), "batch": wrong_on(14)}
     assert better_method(gold, answers, "contextual") == "batch"  # p = 2 / 2**6
     assert better_method(gold, answers | {"prior": wrong_on(20)}, "contextual") is None
-    assert better_method(gold, answers | {"prior": wrong_on(3)}, "contextual") == "prior"
+    assert better_method(gold, answers | {"none": wrong_on(3)}, "contextual") == "none"

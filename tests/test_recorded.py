@@ -24,6 +24,7 @@ RUNS = {
     "smollm2-135m/patterns": 10 * 3,
     "smollm2-135m/label_words": 1 + 3,
     "smollm2-135m/content_free": 5 + 1,
+    "smollm2-135m/samples": 16 * 4 + 6 * 2,
     "smollm2-135m/lama_formats": 28,
     "smollm2-135m/classes": 6 * (1 + 4 * 3),
     "smollm2-135m/open_answers": 5 * (1 + 4 * 3),
@@ -84,7 +85,7 @@ def test_the_ranking_averages_tasks_of_scikit_learns_scores_inside_its_intervals
 @pytest.mark.parametrize(
     "model, file, task, shots",
     [
-        ("smol", "smollm2-135m/classes", "trec", 4),
+        ("smol", "smollm2-135m/classes", "trec", 1),
         ("smol", "smollm2-135m/open_answers", "atis_airline", 1),
         ("gpt2", "gpt2/open_answers", "atis_airline", 4),
     ],

@@ -110,11 +110,15 @@ def test_each_command_takes_a_server_and_its_runs_are_kept_apart(llama, command)
     assert "needs hidden states, which only a local model" in Path("r.html").read_text()
 
 
-def test_the_widgets_score_through_a_server_or_name_what_it_lacks(llama):
+def test_the_widgets_score_through_a_server_or_name_what_it_lacks(llama, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     model = load_model("gpt2", base_url=llama)
-    assert widgets.prompt_explorer(model).view.text.startswith("Prediction: ")
+    assert widgets.prompt_explorer(model).view.text.startswith("Of 40 test rows")
     assert "whole vocabulary" in widgets.fact_explorer(model).view.text
-    assert f"--base-url {llama}" in TablePanel(model).view.prompt
+    panel = TablePanel(model)
+    panel.controls["shots"].value = 0
+    panel.buttons["Classify"].click()
+    assert f"--base-url {llama}" in panel.rows.value and "no hidden states" in panel.notes.value
 
 
 def test_another_name_than_the_servers_one_model_is_pointed_out(llama):

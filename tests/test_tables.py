@@ -214,7 +214,7 @@ def test_awkward_files_read_as_a_person_would_read_them(tmp_path, name, content,
 
 def test_text_that_spills_into_unnamed_columns_is_reported_and_kept(tmp_path):
     content = "v1,v2,,,\nham,Hello,,,\nham,One, two,,three\nspam,Win,,,\n"
-    with pytest.warns(CalibkitWarning, match=r"in 1 rows, 'v2' spills .*line 3"):
+    with pytest.warns(CalibkitWarning, match=r"in 1 row, 'v2' spills .*line 3"):
         table = load_table(save(tmp_path, "a.csv", content))
     assert table.texts(1) == ["Hello", "One, two,three", "Win"]
 

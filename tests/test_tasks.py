@@ -132,8 +132,8 @@ def test_a_task_file_of_version_1_opens_whole():
         ("claims.toml", "{second}", "{third}", "no column third"),
         ("claims.toml", '["No", "Yes"]', '["A", "B", "C"]', "needs a word for each of no, yes"),
         ("train.csv", "wet.,1", "wet.,2", "labels 2, which are not among"),
-        ("train.csv", "It rains.", "", "1 rows with no first"),
-        ("train.csv", "It rains.", "It, rains.", "line 2 does not have 3 cells"),
+        ("train.csv", "It rains.", "", "1 row with no first"),
+        ("train.csv", "It rains.", "It, rains.", "line 2: 4 cells, where the table has 3"),
     ],
 )
 def test_a_mistake_in_a_task_file_is_named(tmp_path, file, old, new, message):

@@ -33,8 +33,10 @@ Similarity = Callable[[Scores], Scores]
 )
 def probe(evidence: Evidence) -> Transform:
     """Kernel ridge regression on what `contextual` gets wrong."""
-    start = contextual(evidence)
-    return Probe(evidence, start, evidence.labelled_states) if _has_more(evidence) else start
+    if not _has_more(evidence):
+        return contextual(evidence)
+    start = dividing(logsumexp(evidence.content_free, axis=0))
+    return Probe(evidence, start, evidence.labelled_states)
 
 
 @method(
@@ -49,13 +51,12 @@ def auto(evidence: Evidence) -> Transform:
     if 0 < spared.sum() < len(spared):
         # "N/A" really is neutral, so its high score for such a class is no sign of bias.
         bias[spared] = np.minimum(bias[spared], bias[~spared].mean())
-    start = dividing(bias, evidence.class_prior)
     if not _has_more(evidence):
-        return start
+        return dividing(bias, evidence.class_prior)
     try:
-        return Probe(evidence, start, evidence.labelled_states)
+        return Probe(evidence, dividing(bias), evidence.labelled_states)
     except MissingEvidence:
-        return ScoresProbe(evidence, start)
+        return ScoresProbe(evidence, dividing(bias))
 
 
 def _has_more(evidence: Evidence) -> bool:
@@ -78,11 +79,16 @@ class Probe:
         left_out = targets - self._weights / inverse.diagonal()[:, None]
         shown = len(evidence.example_labels)  # the prompt gives these rows' answers away
         self._temperature = temperature(left_out[shown:], labels[shown:])
-        self.left_out: Scores = softmax(left_out / self._temperature, axis=1)
+        # The rule learns the labels' own class mix, so a stated one has to take its place.
+        prior, counts = evidence.class_prior, targets.sum(axis=0) + 1
+        self._shift, shifts = (
+            0 if prior is None else np.log(prior / n) for n in (counts, counts - targets)
+        )
+        self.left_out: Scores = softmax(left_out / self._temperature + shifts, axis=1)
 
     def __call__(self, scores: Scores, states: Scores) -> Scores:
         corrected = self._base(scores) + self._similarity(states) @ self._weights
-        return np.asarray(softmax(corrected / self._temperature, axis=1))
+        return np.asarray(softmax(corrected / self._temperature + self._shift, axis=1))
 
     def _base(self, scores: Scores) -> Scores:
         return np.asarray(TRUST * self._start(scores) + (1 - TRUST) / scores.shape[1])

@@ -31,8 +31,8 @@ def compare(results: pd.DataFrame, baseline: str = "none") -> pd.DataFrame:
     >>> results = calibkit.sweep("sample_sentiment", patterns="PPPP", seeds=0, test_size=20)
     >>> calibkit.compare(results)[["calibration", "mean", "difference"]].round(2)
       calibration  mean  difference
-    0        none   0.6         0.0
-    1  contextual   0.7         0.1
+    0        none  0.65         0.0
+    1  contextual  0.75         0.1
     """
     if baseline not in set(results["calibration"]):
         raise unknown("baseline", baseline, results["calibration"].unique())

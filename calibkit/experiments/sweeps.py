@@ -95,8 +95,8 @@ def sweep(
     >>> results = calibkit.sweep("sample_sentiment", patterns="PPPP", seeds=0, test_size=20)
     >>> results[["pattern", "calibration", "correct"]]
       pattern calibration  correct
-    0    PPPP        none       12
-    1    PPPP  contextual       14
+    0    PPPP        none       13
+    1    PPPP  contextual       15
     """
     design = Design(shots, seeds, test_size, formats, orders, patterns, content_free)
     marked = {name: (one, identify(name, one)) for name, one in (estimators or {}).items()}

@@ -133,7 +133,7 @@ def make_task(
     >>> rows = pd.DataFrame({"text": ["Dull.", "Fun.", "Slow.", "Witty."], "label": [0, 1, 0, 1]})
     >>> task = calibkit.make_task(rows[:2], rows[2:], labels={0: "bad", 1: "good"})
     >>> task.prompt([1]).render("Superb.")
-    'Text: Fun.\\nLabel: good\\n\\nText: Superb.\\nLabel:'
+    'Text: Fun.\nLabel: good\n\nText: Superb.\nLabel:'
     """
     tables = []
     for split, rows in (("train", train), ("test", test)):

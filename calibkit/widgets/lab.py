@@ -1,5 +1,6 @@
 """The prompt lab: change any part of a prompt, and see what the model does with it."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -155,7 +156,8 @@ class PromptLab(Panel):
         texts, gold, steps = inputs(self._rows, trial.prompt), self._rows["label"].to_numpy(), []
         for start in range(0, len(texts), ROWS_A_STEP):
             self.status.value = f'<progress value="{start}" max="{len(texts)}"></progress> Scoring'
-            steps.append(trial.answers(texts[start : start + ROWS_A_STEP]))
+            with warnings.catch_warnings(action="ignore"):  # the input's own warning is enough
+                steps.append(trial.answers(texts[start : start + ROWS_A_STEP]))
         before, after = np.concatenate(steps).T
         shown = [" | ".join(trial.prompt.values(text).values()) for text in texts]
         rows = pd.DataFrame({"input": shown, "truth": gold, "before": before, "after": after})

@@ -51,7 +51,8 @@ def paragraph(text: str, name: str) -> str:
 def boxed(text: str, name: str) -> str:
     """The same in a box. A long text starts scrolled to its end, where a prompt has its input."""
     box = "display:flex;flex-direction:column-reverse;max-height:18em;overflow:auto"
-    inside = f'<pre class="{name}" style="{_TEXT};margin:0;background:none">{escape(text)}</pre>'
+    plain = f"{_TEXT};margin:0;background:none;flex:none"
+    inside = f'<pre class="{name}" style="{plain}">{escape(text)}</pre>'
     return f'<div style="{box};background:#8882;padding:.6em;margin:.5em 0">{inside}</div>'
 
 

@@ -451,6 +451,7 @@ def checking(
     if actual is not None:
         ax.plot(actual, color=INK, ls=":", label="actual")
     ax.locator_params(axis="x", integer=True)
+    ax.set_ylim(min(ax.get_ylim()[0], 0.9), 1.003)
     label_axes(ax, "Predictions checked, the most doubtful first", "Accuracy of the rest")
     count = len(expected) // 4
     title = (

@@ -35,7 +35,7 @@ def chromium():
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
         browser = playwright.chromium.launch(executable_path=program, args=flags)
-        yield browser.new_page(viewport={"width": 1200, "height": 1400})
+        yield browser.new_page(viewport={"width": 1200, "height": 3000})
         browser.close()
 
 

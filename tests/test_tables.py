@@ -265,6 +265,14 @@ def test_size_limits_are_enforced(tmp_path):
         read_table(tmp_path / "big.xlsx")
 
 
+def test_a_sheet_of_short_notes_is_passed_over_with_a_warning(tmp_path):
+    with pytest.warns(CalibkitWarning, match="took the sheet 'Rows'"):
+        found = cells(tmp_path, "a.xlsx", book(About=[["Made in May."]], Rows=TABLE))
+    assert found == cells(tmp_path, "b.xlsx", book(Rows=TABLE))
+    with pytest.raises(CalibkitError, match="Choose one with --sheet"):
+        cells(tmp_path, "c.xlsx", book(New=[["text"], ["Dull."]], Rows=TABLE))
+
+
 def test_a_sheet_is_chosen_by_name_or_number(tmp_path):
     content = book(A=TABLE[:2], Second=TABLE)
     assert [cells(tmp_path, "a.xlsx", content, sheet=sheet) for sheet in ("second", 2)] == [

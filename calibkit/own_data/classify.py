@@ -79,13 +79,7 @@ def classify(prompter: Prompter, out: PathLike, limit: int | None) -> tuple[Clas
     write_back(out, table, rows, list(names.values()), cells, prompter.options.separator)
     report = [f"Wrote {counted(len(rows), 'row')} to {out}.", _mix(found), *_accuracy(found)]
     if found.checking:
-        rest, count = found.checking
-        last = np.sort(found.ranks[found.gold < 0])[count - 1]
-        report.append(
-            f"About {_roughly(rest[0])} of the predictions should be right. Check the first "
-            f"{counted(last, 'row')} by {names['review_rank']}, and the rest should be about "
-            f"{_roughly(rest[count])} right."
-        )
+        report.append(_what_checking_buys(found, found.checking, names["review_rank"]))
     return found, "\n\n".join(report + ([_whole_job(prompter)] if quick else []))
 
 
@@ -233,5 +227,10 @@ def _whole_job(prompter: Prompter) -> str:
     return f"That is a sample of the {len(data.inputs):,} rows.{estimate} {hint}".strip()
 
 
-def _roughly(share: float) -> str:
-    return f"{min(share, 0.99):.0%}"  # no estimate from a few labels can promise every row
+def _what_checking_buys(found: Classified, checking: trust.Checking, column: str) -> str:
+    # No estimate from some labels can promise every row.
+    now, then = (f"{min(checking.rest_right[n], 0.99):.0%}" for n in (0, checking.rows))
+    last = counted(np.sort(found.ranks[found.gold < 0])[checking.rows - 1], "row")
+    gain = f"Check the first {last} by {column}, and the rest should be about {then} right."
+    little = f"There is little left to gain, but the most doubtful rows are the first by {column}."
+    return f"About {now} of the predictions should be right. {little if now == then else gain}"

@@ -8,6 +8,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import partial
+from itertools import islice
 from operator import is_not
 from typing import Any, NamedTuple
 
@@ -102,6 +103,10 @@ def _choose(name: str, sheets: list[Sheet], wanted: str | int | None) -> Sheet:
     if wanted is None:
         filled = [sheet for sheet in sheets if len(sheets) == 1 or any(sheet.cells())]
         shown = [sheet for sheet in filled if sheet.visible] or filled or sheets[:1]
+        tables = [sheet for sheet in shown if len(shown) == 1 or not _is_note(sheet)]
+        if len(tables) == 1 < len(shown) and len(next(filter(None, tables[0].cells()))) > 1:
+            warn(f"{name}: took the sheet {tables[0].title!r}. The others hold only short notes.")
+            return tables[0]
         if len(shown) > 1:
             titles = some([repr(sheet.title) for sheet in shown])
             raise CalibkitError(f"{name} has data on the sheets {titles}. Choose one with --sheet.")
@@ -112,6 +117,12 @@ def _choose(name: str, sheets: list[Sheet], wanted: str | int | None) -> Sheet:
     if (key := str(wanted).strip().casefold()) not in choices:
         raise unknown("sheet", wanted, [sheet.title for sheet in sheets], ", or a number from 1")
     return choices[key]
+
+
+def _is_note(sheet: Sheet) -> bool:
+    """Whether it has only a few lines in one column, and no heading such as "text"."""
+    rows = [list(row.values()) for row in islice(filter(None, sheet.cells()), 6)]
+    return len(rows) < 6 and all(len(row) == 1 for row in rows) and not known_names(rows[0])
 
 
 def _cells(sheet: Any) -> Iterator[dict[int, str]]:

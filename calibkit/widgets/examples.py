@@ -20,7 +20,7 @@ class ExampleEditor(ipywidgets.VBox):
     value: Any = traitlets.List()
 
     def __init__(self) -> None:
-        super().__init__(layout={"width": "52em", "max_width": "95%"})
+        super().__init__(layout={"width": "66em", "max_width": "95%"})
         self._lines: list[Any] = []
         self._add = button("Add an example", self._append, layout={"width": "11em"})
 
@@ -31,7 +31,7 @@ class ExampleEditor(ipywidgets.VBox):
         self._arrange()
 
     def _line(self, text: Any, label: Any) -> Any:
-        classes, narrow = list(self._prompt.words), {"width": "11em", "flex": "none"}
+        classes, narrow = list(self._prompt.words), {"width": "9em", "flex": "none"}
         boxes = [
             ipywidgets.Text(value, continuous_update=False, layout={"flex": "1", "width": "auto"})
             for value in self._prompt.values(text).values()

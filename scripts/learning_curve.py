@@ -4,6 +4,7 @@ docs/methods.md gives the protocol. The model's work is cached, so a second run 
 """
 
 import io
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -19,10 +20,12 @@ from transformers import AutoModel, AutoTokenizer
 
 from calibkit import TableJob, load_model, load_task, read_table
 from calibkit.calibration import METHODS
+from calibkit.calibration.probe import testable
 from calibkit.defaults import OWN_DATA_MODEL
 from calibkit.estimators import CalibratedPrompt
-from calibkit.files import replacing
+from calibkit.files import fingerprint, replacing
 from calibkit.findings import FOUR
+from calibkit.models.cache import Cache
 from calibkit.own_data import trust
 from calibkit.own_data.dataset import Labelled, read_dataset
 from calibkit.own_data.prompter import Prompter
@@ -41,6 +44,7 @@ def main(
     out: Annotated[Path, typer.Option()] = Path("data/results/learning_curve.csv"),
     model: Annotated[str, typer.Option()] = OWN_DATA_MODEL,
 ) -> None:
+    warnings.filterwarnings("ignore", "The number of unique classes")  # one label a class
     tasks = [*map(load_task, FOUR), sms_spam(sms), restaurants(reviews), load_task("cb")]
     tables = {task.name: (task.train, task.test_rows(ROWS)) for task in tasks}
     loaded, rows = load_model(model), []
@@ -119,11 +123,13 @@ def measures(fitted: CalibratedPrompt, inputs: list[Any], gold: Any) -> dict[str
     right, confidence = proba.argmax(axis=1) == gold, proba.max(axis=1)
     if fitted.left_out is None:
         return {"accuracy": right.mean()}
-    agrees = fitted.left_out.argmax(axis=1) == fitted.evidence.labelled_labels
+    evidence = fitted.evidence
+    agrees = fitted.left_out.argmax(axis=1) == evidence.labelled_labels
     near, (promised, checked) = np.abs(confidence - 0.9) <= 0.05, trust.checking(confidence)
+    fair = testable(evidence.labelled, evidence.labelled_labels, len(evidence.example_labels))
     return {
         "accuracy": right.mean(),
-        "estimate": agrees[len(fitted.scorer.prompt.examples) :].mean(),
+        "estimate": agrees[fair].mean() if fair.any() else None,
         "near_90": near.sum(),
         "near_90_right": right[near].sum(),
         "checked": checked,
@@ -135,16 +141,19 @@ def measures(fitted: CalibratedPrompt, inputs: list[Any], gold: Any) -> dict[str
 @cache
 def embedding(values: tuple[str, ...]) -> Any:
     """The encoder's own recipe: the mean of its last layer over 384 tokens, at unit length."""
-    tokenizer, network = encoder()
-    tokens = tokenizer(" ".join(values), truncation=True, max_length=384, return_tensors="pt")
-    with torch.inference_mode():
-        mean = network(**tokens).last_hidden_state[0].mean(dim=0)
-    return (mean / mean.norm()).numpy()
+    (tokenizer, network, kept), key = encoder(), fingerprint([ENCODER, values])
+    if kept.get(key) is None:
+        tokens = tokenizer(" ".join(values), truncation=True, max_length=384, return_tensors="pt")
+        with torch.inference_mode():
+            mean = network(**tokens).last_hidden_state[0].mean(dim=0)
+        kept.put({key: (mean / mean.norm()).numpy().tobytes()})
+    return np.frombuffer(kept.get(key), np.float32)
 
 
 @cache
-def encoder() -> tuple[Any, Any]:
-    return AutoTokenizer.from_pretrained(ENCODER), AutoModel.from_pretrained(ENCODER).eval()
+def encoder() -> tuple[Any, Any, Any]:
+    network = AutoModel.from_pretrained(ENCODER).eval()
+    return AutoTokenizer.from_pretrained(ENCODER), network, Cache("scores")
 
 
 if __name__ == "__main__":

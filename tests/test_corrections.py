@@ -100,6 +100,12 @@ def test_one_row_gives_no_percentage(run, method):
     assert " to 100" not in summary and "Check" not in summary
 
 
+def test_many_classes_with_one_label_each_get_no_estimate(run):
+    summary = run(SHEET.assign(label=[f"class {n}" if n < 44 else "" for n in range(60)])).attrs
+    assert "unscored" in summary["log"] and "none is left to measure" in summary["summary"]
+    assert "should be right" not in summary["summary"]
+
+
 def test_contextual_gives_the_classifiers_answers_and_the_released_columns(run, tiny):
     table, sheet = run(SHEET[1:5], calibration="contextual"), SHEET[1:5]
     assert list(table) == ["text", "label", *OURS[:4]]

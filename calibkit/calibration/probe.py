@@ -19,8 +19,6 @@ WEIGHTS = np.repeat([0.6, 0.4], 4) / 4
 SHARED, RIDGE, TRUST = 0.3, 0.3, 0.5
 """The similarity of any two texts, the penalty, and the weight of the starting answer."""
 
-USUAL_TEMPERATURE = 0.17
-
 Similarity = Callable[[Scores], Scores]
 """From what is known of some texts, their similarity to each labelled row."""
 
@@ -77,8 +75,8 @@ class Probe:
         inverse = np.linalg.inv(kernel + RIDGE * np.eye(len(kernel)))
         self._weights = inverse @ (targets - self._base(scores))
         left_out = targets - self._weights / inverse.diagonal()[:, None]
-        shown = len(evidence.example_labels)  # the prompt gives these rows' answers away
-        self._temperature = temperature(left_out[shown:], labels[shown:])
+        fair = testable(scores, labels, len(evidence.example_labels))
+        self._temperature = temperature(left_out[fair], labels[fair])
         # The rule learns the labels' own class mix, so a stated one has to take its place.
         prior, counts = evidence.class_prior, targets.sum(axis=0) + 1
         self._shift, shifts = (
@@ -129,14 +127,25 @@ class ScoresProbe(Probe):
         )
 
 
+def testable(scores: Scores, labels: np.ndarray, shown: int) -> np.ndarray:
+    """Which labelled rows are a fair test when left out.
+
+    The prompt gives its examples' answers away. And if the label words are not scored, a class
+    whose only label is left out cannot be predicted at all.
+    """
+    alone = (np.bincount(labels)[labels] == 1) & ~scores.any()
+    return np.asarray((np.arange(len(labels)) >= shown) & ~alone)
+
+
 def temperature(scores: Scores, labels: np.ndarray) -> float:
     """What to divide left-out scores by, so that their softmax is as confident as it is right.
 
     A prior keeps it near the usual value, or a few rows that are all right would claim certainty.
     """
+    usual = 0.23 * scores.shape[1] ** -0.35
 
     def loss(log: float) -> float:
         log_proba = log_softmax(scores / np.exp(log), axis=1)[np.arange(len(labels)), labels]
-        return float(2 * (log - np.log(USUAL_TEMPERATURE)) ** 2 - log_proba.sum())
+        return float(2 * (log - np.log(usual)) ** 2 - log_proba.sum())
 
     return float(np.exp(minimize_scalar(loss, bounds=(-5, 3), method="bounded").x))

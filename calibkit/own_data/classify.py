@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from calibkit import automatic, metrics
 from calibkit.calibration import Scores
+from calibkit.calibration.probe import testable
 from calibkit.errors import counted, some, warn
 from calibkit.estimators import CalibratedPrompt, Predictions
 from calibkit.files import PathLike
@@ -41,8 +42,8 @@ class Classified:
     taught: list[Labelled]
     """The labelled rows that the prompt and the method have seen, the prompt's first."""
 
-    left_out: tuple[Scores, Scores] | None
-    """If the method learns, the scores of `taught`, and their probabilities in that sense."""
+    tested: tuple[Array, Scores, Scores]
+    """The labels, scores and probabilities of those that it could fairly leave out in turn."""
 
     @cached_property
     def gold(self) -> Array:
@@ -58,10 +59,9 @@ class Classified:
     @cached_property
     def checking(self) -> trust.Checking | None:
         """What checking buys, if there are enough labels for the confidence to mean that."""
-        enough = len(self.taught) - len(self.prompter.shown) >= trust.ENOUGH_ROWS
+        enough = len(self.tested[0]) >= trust.ENOUGH_ROWS
         confidence = self.proba[self.gold < 0].max(axis=1)
-        wanted = self.left_out and enough and len(confidence) > 1
-        return trust.checking(confidence) if wanted else None
+        return trust.checking(confidence) if enough and len(confidence) > 1 else None
 
 
 def classify(prompter: Prompter, out: PathLike, limit: int | None) -> tuple[Classified, str]:
@@ -118,13 +118,16 @@ def _predict(prompter: Prompter, rows: list[int], quick: bool) -> Classified:
         shown + spare if left_out is not None or "spare_labels" in calibrated.evidence else shown
     )
     if left_out is None:
-        return Classified(prompter, rows, found.scores[places], proba, taught, None)
+        nothing = np.zeros(0, int), proba[:0], proba[:0]
+        return Classified(prompter, rows, found.scores[places], proba, taught, nothing)
     learnt = {identity(example.values): n for n, example in enumerate(taught)}
     for position, row in enumerate(rows):
         if data.gold[row] >= 0 and (key := identity(data.inputs[row])) in learnt:
             proba[position] = left_out[learnt[key]]
-    both = calibrated.evidence.labelled, left_out
-    return Classified(prompter, rows, found.scores[places], proba, taught, both)
+    scores, labels = calibrated.evidence.labelled, calibrated.evidence.labelled_labels
+    fair = testable(scores, labels, len(shown))
+    tested = labels[fair], scores[fair], left_out[fair]
+    return Classified(prompter, rows, found.scores[places], proba, taught, tested)
 
 
 def _with_progress(
@@ -208,15 +211,15 @@ def _accuracy(found: Classified) -> Iterator[str]:
     fair = (found.gold >= 0) & [identity(data.inputs[row]) not in seen for row in found.rows]
     gold, scores, proba = found.gold[fair], found.scores[fair], found.proba[fair]
     # A user who gives examples apart from a labelled input wants the input's figures.
-    if left_out := found.left_out if data.teaches or not fair.any() else None:
-        shown = len(found.prompter.shown)
-        gold = np.r_[gold, [example.label for example in found.taught[shown:]]]
-        scores, proba = np.r_[scores, left_out[0][shown:]], np.r_[proba, left_out[1][shown:]]
+    if left_out := len(found.tested[0]) > 0 and (data.teaches or not fair.any()):
+        gold, scores, proba = map(
+            np.concatenate, zip((gold, scores, proba), found.tested, strict=True)
+        )
     if len(gold):
         answers = {f"{when} calibration": a for when, a in _answers(found, scores, proba).items()}
-        yield trust.estimate(gold, answers, bool(left_out))
+        yield trust.estimate(gold, answers, left_out)
     elif (found.gold >= 0).any():
-        yield "Every labelled row was used as an example, so none is left to measure accuracy."
+        yield "Every labelled row is needed as an example, so none is left to measure accuracy."
 
 
 def _whole_job(prompter: Prompter) -> str:

@@ -27,7 +27,7 @@ from calibkit.models import PINNED, onednn
 from calibkit.models.tokens import shared_length
 
 CAPPR = ROOT / ".venv-cappr/bin/python"
-ROUNDS = 2
+ROUNDS = 3
 
 
 def main() -> None:
@@ -38,14 +38,14 @@ def main() -> None:
 
 
 def compare(name: str, prefix: str, contexts: list[str], released: Path) -> None:
-    """The two engines and the machine's rate take turns, in case its speed drifts."""
+    """The two engines and the machine's rate take turns, in case its speed drifts. Medians count."""
     engine, job = [sys.executable, ROOT / "benchmarks/engine_peer.py"], [contexts, LABELS]
     ours, theirs, rates = [], [], []
     for _ in range(ROUNDS):
         ours.append(peer(engine, [name, "float32", *job]))
         rates.append(multiply_rates())
         theirs.append(peer(engine, [name, "float32", *job], released))
-    seconds, scores = np.mean([run["seconds"] for run in ours]), np.array(ours[0]["scores"])
+    seconds, scores = np.median([run["seconds"] for run in ours]), np.array(ours[0]["scores"])
 
     def report(other: str, took: Any, found: Any) -> None:
         gap = np.abs(scores[:: len(scores) // len(found)] - found).max()
@@ -55,12 +55,12 @@ def compare(name: str, prefix: str, contexts: list[str], released: Path) -> None
     for who, runs in (("ours", ours), (RELEASE, theirs)):
         lines = ("{seconds:.1f} s, loading {loading:.1f} s".format(**run) for run in runs)
         print(f"  {who}: {'; '.join(lines)}; peak {max(r['peak'] for r in runs) / 1e9:.2f} GB")
-    report(RELEASE, np.mean([run["seconds"] for run in theirs]), theirs[0]["scores"])
+    report(RELEASE, np.median([run["seconds"] for run in theirs]), theirs[0]["scores"])
 
     network, tokenizer = untouched(load(name))
-    mean_rates = {route: np.mean([one[route] for one in rates]) for route in rates[0]}
-    floor = operations(network, tokenizer, contexts) / max(mean_rates.values())
-    print("  GFLOP/s:", ", ".join(f"{key} {rate / 1e9:.0f}" for key, rate in mean_rates.items()))
+    usual_rates = {route: np.median([one[route] for one in rates]) for route in rates[0]}
+    floor = operations(network, tokenizer, contexts) / max(usual_rates.values())
+    print("  GFLOP/s:", ", ".join(f"{key} {rate / 1e9:.0f}" for key, rate in usual_rates.items()))
     print(f"  floor: {floor:.1f} s; we reach {floor / seconds:.2f} of it")
 
     took, found = timed(loop, network, tokenizer(contexts[::STRIDE]).input_ids, tokenizer)

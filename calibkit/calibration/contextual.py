@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp, softmax
 
@@ -125,8 +124,9 @@ def calibrate(
 
 def _names(values: Any) -> list[Any]:
     """The names of the classes, if a DataFrame or a Series gives any."""
-    index = getattr(values, "columns", values.index if isinstance(values, pd.Series) else None)
-    return [] if index is None or isinstance(index, pd.RangeIndex) else list(index)
+    # Importing pandas for its types would add 50 MB to the peak of loading a model.
+    index = getattr(values, "columns", values.index if hasattr(values, "iloc") else [])
+    return [] if type(index).__name__ == "RangeIndex" else list(index)
 
 
 def _as_logs(name: str, values: ArrayLike, log: bool) -> Scores:

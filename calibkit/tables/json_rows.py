@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -53,14 +54,20 @@ def literal(value: Any) -> str:
 
 def _flattened(name: str, records: list[Any], lines: list[int]) -> Table:
     """A column for each path of keys, such as "data.text", with all the values found there."""
-    found: list[dict[str, list[Any]]] = [{} for _ in records]
-    for record, paths in zip(records, found, strict=True):
-        for path, value in _leaves(record):
-            paths.setdefault(path, []).append(value)
-    keys = list(dict.fromkeys(path for paths in found for path in paths))
+    found = list(map(_by_path, records))
+    keys, blank = list(dict.fromkeys(chain.from_iterable(found))), as_cell(None)
     check_size(name, columns=len(keys), cells=len(keys) * len(records))
-    rows = [tuple(_cell(paths.get(key, [None])) for key in keys) for paths in found if keys]
+    rows = [tuple([cells.get(key, blank) for key in keys]) for cells in found if keys]
     return Table(name, list(map(as_cell, keys)), rows, lines, origin=records)
+
+
+def _by_path(record: dict[str, Any]) -> dict[str, str]:
+    if all(isinstance(one, str) and one.isprintable() for one in record.values()):
+        return record  # as most are: flat, and with nothing to mend
+    paths: dict[str, list[Any]] = {}
+    for path, value in _leaves(record):
+        paths.setdefault(path, []).append(value)
+    return {path: _cell(values) for path, values in paths.items()}
 
 
 def _leaves(value: Any, path: str | None = None) -> Iterator[tuple[str, Any]]:

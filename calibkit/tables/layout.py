@@ -79,7 +79,7 @@ def _filled(row: Sequence[str]) -> int:
 
 
 def _is_sentence(cell: str) -> bool:
-    return len(cell.split()) > 4 or cell.rstrip().endswith((".", "!", "…"))
+    return len(cell.split(maxsplit=4)) > 4 or cell.rstrip().endswith((".", "!", "…"))
 
 
 def _title_rows(rows: Rows, lines: list[int], header: bool | None) -> int:
@@ -121,7 +121,8 @@ def _has_header(first: Sequence[str], rest: Rows, plain: bool) -> bool | None:
         return True  # pandas numbers unnamed columns, and leaves its index without a name
     for_it = against = False
     phrase = any(
-        len(cell.split()) > 2 and _KNOWN.isdisjoint(cell.lower().split()) for cell in first
+        len(cell.split(maxsplit=2)) > 2 and _KNOWN.isdisjoint(cell[:999].lower().split())
+        for cell in first
     )
     for index, cell in enumerate(cell.strip().casefold() for cell in first):
         below = [row[index].strip().casefold() for row in rest if index < len(row)]

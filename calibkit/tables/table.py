@@ -112,4 +112,5 @@ def fresh_names(wanted: Iterable[str], taken: Sequence[str] = ()) -> list[str]:
 
 def one_line_end(text: str) -> str:
     """The text with a line feed for every kind of line end."""
+    text = text.replace("\r\n", "\n")  # the usual case, many times faster than the expression
     return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text

@@ -20,7 +20,7 @@ from python_calamine import CalamineWorkbook, SheetVisibleEnum
 from calibkit.errors import CalibkitError, some, unknown, warn
 from calibkit.tables.delimited import find_delimiter, read_delimited
 from calibkit.tables.layout import arrange, known_names
-from calibkit.tables.table import MAX_UNPACKED_BYTES, Table, Typed, as_cell, check_size
+from calibkit.tables.table import MAX_CELLS, MAX_UNPACKED_BYTES, Table, Typed, as_cell, check_size
 
 _UNCALCULATED = re.compile(rb"<c (?![^>]*t=\"str\")[^>]*><f[^<]*</f>(<v ?/>|<v></v>)?</c>")
 
@@ -43,8 +43,10 @@ def read_workbook(name: str, content: bytes, sheet: str | int | None, header: bo
             chosen, cells = _choose(name, _sheets(name, content), sheet), 0
             found: dict[int, Any] = {}
             for line, row in enumerate(chosen.cells(), 1):
-                check_size(name, cells=(cells := cells + len(row) + 1))
-                found |= {line: row} if row else {}
+                if row:
+                    found[line], cells = row, cells + len(row)
+                if row or line > MAX_CELLS:
+                    check_size(name, cells=cells + line)
     except CalibkitError:
         raise
     except Exception as error:  # zip, XML and the two readers each have several of their own
@@ -127,8 +129,9 @@ def _is_note(sheet: Sheet) -> bool:
 
 def _cells(sheet: Any) -> Iterator[dict[int, str]]:
     sheet.reset_dimensions()  # the size that a file states is often wrong
+    filled = partial(is_not, EMPTY_CELL)
     for row in sheet.iter_rows():
-        cells = filter(partial(is_not, EMPTY_CELL), row)
+        cells = filter(filled, row)
         yield {c.column: text for c in cells if (text := _text(c.value, c.number_format)).strip()}
 
 

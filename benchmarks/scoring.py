@@ -38,7 +38,7 @@ def main() -> None:
 
 
 def compare(name: str, prefix: str, contexts: list[str], released: Path) -> None:
-    """The two engines and the machine's rate take turns, in case its speed drifts. Medians count."""
+    """The two engines and the machine's rate take turns, in case its speed drifts."""
     engine, job = [sys.executable, ROOT / "benchmarks/engine_peer.py"], [contexts, LABELS]
     ours, theirs, rates = [], [], []
     for _ in range(ROUNDS):

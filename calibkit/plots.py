@@ -179,7 +179,7 @@ def share_by(
     )
     ax.set_ylim(-0.04, 1.04)
     label_axes(ax, label, f"{classes[-1]} answers")
-    found = f"{classes[-1]} gets from {means.min():.0%} to {means.max():.0%} of the answers"
+    found = f"On average, {classes[-1]} gets {means.min():.0%} to {means.max():.0%} of the answers"
     return finish([ax], title or found, source_of(runs[runs[by].isin(means.index)]))
 
 
@@ -287,7 +287,13 @@ def word_frequency(
     names = [
         f"{literal(word, 20)} ({rate:.0f})" for word, rate in words["per million words"].items()
     ]
-    ax.barh(range(len(names)), words["share of predictions"], color=BEFORE, label="of predictions")
+    ax.barh(
+        range(len(names)),
+        words["share of predictions"],
+        color=BEFORE,
+        alpha=0.5,
+        label="of predictions",
+    )
     ax.plot(
         words["share of labels"],
         range(len(names)),
@@ -397,7 +403,7 @@ def by_method(runs: pd.DataFrame, title: str | None = None) -> Chart:
         [np.unique(r["gold"], return_counts=True)[1].max() / len(r["gold"]) for r in runs["record"]]
     )
     axes[0].axvline(commonest, color=INK, ls=":", lw=1, label="always the\ncommonest class")
-    found = f"{means.idxmax()} has the highest mean accuracy, {means.max():.0%}"
+    found = f"{means[::-1].round(9).idxmax()} has the highest mean accuracy, {means.max():.0%}"
     return finish(axes, title or found, source_of(runs))
 
 
@@ -453,7 +459,8 @@ def checking(
     ax.locator_params(axis="x", integer=True)
     ax.set_ylim(min(ax.get_ylim()[0], 0.9), 1.003)
     label_axes(ax, "Predictions checked, the most doubtful first", "Accuracy of the rest")
-    count = len(expected) // 4
+    mistakes = (1 - expected) * np.arange(len(expected), 0, -1)
+    count = min(int((mistakes > mistakes[0] / 2).sum()), len(expected) - 1)
     title = (
         f"Checking {count:,} of {len(expected):,} predictions should take the rest from "
         f"{expected[0]:.0%} to {min(expected[count], max(expected[0], 0.99)):.0%} right"

@@ -42,7 +42,7 @@ def mix_explorer(board: pd.DataFrame) -> Panel:
 
     def render(model: str, negative: int) -> View:
         runs = sst2[(sst2["model"] == model) & (sst2["negative"] == negative)]
-        means = runs.groupby("calibration", sort=False)["accuracy"].mean()
+        means = runs.groupby("calibration", sort=False)["accuracy"].mean().round(9)
         text = (
             f"SST-2 with about {negative}% negative reviews, {model}. Most accurate: "
             f"{means.idxmax()}, {means.max():.0%}. Least: {means.idxmin()}, {means.min():.0%}."

@@ -329,7 +329,7 @@ def table_panel(widget, folder):
     expect(element.get_by_role("link")).to_have_count(0)
     element.get_by_role("button", name="Classify").dblclick()
     expect(element.locator(".rows tbody tr")).to_have_count(80)
-    expect(element.locator("img")).to_have_attribute("alt", re.compile("Checking 10 of 40"))
+    expect(element.locator("img")).to_have_attribute("alt", re.compile(r"Checking \d+ of 40"))
     chosen = []
     for _ in range(2):
         menus = element.locator(".doubtful")

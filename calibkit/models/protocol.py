@@ -124,7 +124,7 @@ def speed_hint(model: Model) -> str:
         return ""
     return (
         "On this processor, --dtype bfloat16 would be faster. "
-        "It changes about one answer in a hundred."
+        "It changes one or two answers in a hundred."
     )
 
 

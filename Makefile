@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 NBVAL := --nbval --nbval-current-env --nbval-sanitize-with tests/nbval_sanitize.cfg
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 BOARD = $(BIN)/python scripts/leaderboard.py --sms "$(SMS)" --reviews "$(REVIEWS)"
 
 # The notebooks' committed outputs are those of a CPU.
@@ -16,8 +17,8 @@ test: $(READY)  ## Lint, types, tests and notebooks
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
-	$(BIN)/pytest $(NBVAL) notebooks
+	$(PYTEST) --dist loadfile
+	$(PYTEST) --dist loadscope $(NBVAL) notebooks
 
 lab: $(READY)  ## The notebooks, in JupyterLab
 	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks/01_in_context_learning.ipynb

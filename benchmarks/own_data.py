@@ -3,6 +3,7 @@
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from wordfreq import top_n_list
@@ -15,7 +16,7 @@ from calibkit.tables import write_table
 
 def main() -> None:
     if banking := os.environ.get("BANKING"):
-        options = {"examples": banking, "model": OWN_DATA_MODEL}
+        options: Any = {"examples": banking, "model": OWN_DATA_MODEL}
         with release() as released:
             theirs = measure(Path(banking), released, limit=40, **options)
         print(f"Banking77 with {RELEASE} and --limit 40: {theirs['said'].splitlines()[-1]}")

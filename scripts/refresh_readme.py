@@ -49,10 +49,8 @@ def curve() -> str:
     both["step"] = both.groupby("task")["labels"].rank(method="dense")
     means = 100 * both.pivot_table("accuracy", ["task", "step"], "method", sort=False)
     flat = means.groupby("task", sort=False).first()[["commonest class", "none", "contextual"]]
-    lines = means[["encoder", "probe", "auto", "auto, scores only"]].groupby("task", sort=False)
-    table = flat.map("{:.0f}".format).join(
-        lines.agg(lambda four: ", ".join(map("{:.0f}".format, four)))
-    )
+    lines = means[["encoder", "probe", "auto", "auto, scores only"]].map("{:.0f}".format)
+    table = flat.map("{:.0f}".format).join(lines.groupby("task", sort=False).agg(", ".join))
     return "\n\n".join(
         [
             "Accuracy in percent at 16, 32, 64 and 128 labels (Banking77: 1, 2, 3 and 4 a class).",

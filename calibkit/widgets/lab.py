@@ -43,7 +43,8 @@ class PromptLab(Panel):
         self.model: Any = CachedModel(model)
         first = load_task(task)
         loaded = [*(load_task(name) for name in SAMPLES if name != first.name), first]
-        self._tasks = {t.name: t.reworded() for t in loaded if t.classes or generates(model)}
+        offered = [one for one in loaded if one.classes or generates(model) or one is first]
+        self._tasks = {one.name: one.reworded() for one in offered}
         self._tries: list[dict[str, Any]] = []
         self._scored: dict[str, View] = {}
         self._corrected: list[str] = []

@@ -145,6 +145,15 @@ def paired_change(
     }
 
 
+def rows_to_check(rest_right: Scores) -> int:
+    """How many of the most doubtful predictions hold half of the expected mistakes.
+
+    `rest_right` is the expected accuracy of the others, after checking none, one, two and so on.
+    """
+    mistakes = (1 - rest_right) * np.arange(len(rest_right), 0, -1)
+    return min(int((mistakes > mistakes[0] / 2).sum()), len(rest_right) - 1)
+
+
 def oracle_accuracy(scores: Scores, gold: Array, starts: list[Scores]) -> float:
     """The best accuracy found for any diagonal W, fitted on the very labels that score it.
 

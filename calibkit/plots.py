@@ -53,6 +53,16 @@ def _chance(ax: Axes, runs: pd.DataFrame, chance: float | None = None) -> None:
         ax.axhline(chance, color=INK, ls=":", lw=1, label="chance")
 
 
+def _task_panels(tasks: Sequence[str], x: str) -> dict[str, Any]:
+    """A panel of accuracy for each task, in a grid that names its axes along its edges."""
+    across = len(tasks) if len(tasks) <= 5 else 4
+    _, axes = panels(len(tasks), 9.5, 1.2 + 1.9 * -(-len(tasks) // across), across=across)
+    for number, (ax, task) in enumerate(zip(axes, tasks, strict=True)):
+        below = x if number >= len(tasks) - across else ""
+        label_axes(ax, below, "" if number % across else "Accuracy", title=task)
+    return dict(zip(tasks, axes, strict=True))
+
+
 def accuracy_by(
     results: pd.DataFrame,
     by: str,
@@ -62,15 +72,15 @@ def accuracy_by(
     chance: float | None = None,
     ax: Axes | None = None,
 ) -> Chart:
-    """Accuracy for each value of the column `by`. The title gives its range for each method."""
+    """Accuracy for each value of the column `by`. The title gives each method's range or mean."""
     _, (ax,) = panels(1, 8.5, 3.6, ax)
     strips(ax, results, by, "accuracy")
     _chance(ax, results, chance)
     label_axes(ax, label or by.capitalize(), "Accuracy")
     methods = dict([*results.groupby("calibration", sort=False)["accuracy"]])
     ranges = [f"{a.min():.0%} to {a.max():.0%} {display_name(str(m))}" for m, a in methods.items()]
-    best = max(methods, key=lambda method: methods[method].mean())
-    found = f"The highest mean accuracy is {methods[best].mean():.0%}: {display_name(str(best))}"
+    means = [f"{display_name(str(m))} {a.mean():.0%}" for m, a in methods.items()]
+    found = "Mean accuracy: " + ", ".join(means)
     if len(methods) <= 2:
         found = "Accuracy ranges from " + ", and ".join(ranges)
     return finish([ax], title or found, source_of(results))
@@ -78,23 +88,18 @@ def accuracy_by(
 
 def accuracy_by_shots(results: pd.DataFrame, title: str | None = None) -> Chart:
     """A panel for each task. The title gives the mean accuracy at the fewest and most shots."""
-    tasks = list(results["task"].unique())
-    across = len(tasks) if len(tasks) <= 5 else 4
-    rows = -(-len(tasks) // across)
-    _, axes = panels(len(tasks), 9.5, 1.2 + 1.9 * rows, across=across)
-    for number, (ax, task) in enumerate(zip(axes, tasks, strict=True)):
+    axes = _task_panels(list(results["task"].unique()), "Shots")
+    for task, ax in axes.items():
         runs = results[results["task"] == task]
         strips(ax, runs, "shots", "accuracy")
         _chance(ax, runs)
-        x = "Shots" if number >= len(tasks) - across else ""
-        label_axes(ax, x, "" if number % across else "Accuracy", title=task)
         ax.set_ylim(0, 1)
     means = results.pivot_table("accuracy", "shots", "calibration", sort=False).sort_index()
     changes = [
         f"{a.iloc[0]:.0%} to {a.iloc[-1]:.0%} {display_name(str(m))}" for m, a in means.items()
     ]
     found = f"From {means.index[0]} to {means.index[-1]} shots, the mean goes from "
-    return finish(axes, title or found + ", and ".join(changes[:2]), source_of(results))
+    return finish([*axes.values()], title or found + ", and ".join(changes[:2]), source_of(results))
 
 
 def before_and_after(
@@ -104,7 +109,7 @@ def before_and_after(
     names = list(pair_of(results, method))
     pairs = results.pivot_table("accuracy", "key", "calibration")[names].dropna()
     change = np.sign(pairs.diff(axis=1).iloc[:, 1].round(9))
-    _, (ax,) = panels(1, 7, 4, ax)
+    _, (ax,) = panels(1, 8, 4, ax)
     for sign, colour, name in ((1, AFTER, "gains"), (-1, BEFORE, "loses"), (0, INK, "ties")):
         ax.scatter(*pairs[change == sign].T.to_numpy(), s=18, color=colour, alpha=0.8, label=name)
     ax.axline((pairs.min().min(),) * 2, slope=1, color=INK, lw=1, label="no change")
@@ -112,6 +117,7 @@ def before_and_after(
     label_axes(ax, x, y, "xy")
     who = "Calibration" if names[1] == "contextual" else names[1]
     title = f"{who} gains on {(change > 0).sum()} prompts and loses on {(change < 0).sum()}"
+    title += ". The mean goes from {:.0%} to {:.0%}".format(*pairs.mean())
     return finish([ax], title, source_of(results))
 
 
@@ -427,11 +433,9 @@ def by_mix(board: pd.DataFrame, model: str, methods: list[str], title: str | Non
 
 def learning_curve(table: pd.DataFrame, methods: Sequence[str]) -> Chart:
     """Accuracy against the number of labels, a panel for each task. Each point is one draw."""
-    tasks, palette = list(table["task"].unique()), colours(methods)
-    across = len(tasks) if len(tasks) <= 5 else 4
-    _, axes = panels(len(tasks), 9.5, 1.2 + 1.9 * -(-len(tasks) // across), across=across)
-    for number, (ax, task) in enumerate(zip(axes, tasks, strict=True)):
-        for method, colour in palette.items():
+    axes = _task_panels(list(table["task"].unique()), "Labels")
+    for task, ax in axes.items():
+        for method, colour in colours(methods).items():
             runs = table[(table["task"] == task) & (table["method"] == method)]
             ax.scatter(runs["labels"], runs["accuracy"], s=8, color=colour, alpha=0.4, lw=0)
             ax.plot(runs.groupby("labels")["accuracy"].mean(), color=colour, label=method)
@@ -439,13 +443,12 @@ def learning_curve(table: pd.DataFrame, methods: Sequence[str]) -> Chart:
         ax.set(xscale="log", ylim=(0.2, 1.02))
         ax.set_xticks(counts, counts)
         ax.minorticks_off()
-        label_axes(ax, "Labels", "" if number % across else "Accuracy", title=task)
     most = table[table["labels"] == table.groupby("task")["labels"].transform("max")]
     means = most.groupby("method")["accuracy"].mean()
     title = "With the most labels, " + ", ".join(f"{m} gets {means[m]:.0%}" for m in methods)
     draws, model = table["draw"].nunique(), table["model"].iloc[0].rpartition("/")[2]
-    rows = f"up to {table['test_rows'].max()} test rows"
-    return finish(axes, title, f"{model} on {len(tasks)} tasks: {draws} draws of labels, {rows}")
+    size = f"{draws} draws of labels, up to {table['test_rows'].max()} test rows"
+    return finish([*axes.values()], title, f"{model} on {len(axes)} tasks: {size}")
 
 
 def checking(
@@ -459,8 +462,7 @@ def checking(
     ax.locator_params(axis="x", integer=True)
     ax.set_ylim(min(ax.get_ylim()[0], 0.9), 1.003)
     label_axes(ax, "Predictions checked, the most doubtful first", "Accuracy of the rest")
-    mistakes = (1 - expected) * np.arange(len(expected), 0, -1)
-    count = min(int((mistakes > mistakes[0] / 2).sum()), len(expected) - 1)
+    count = metrics.rows_to_check(expected)
     title = (
         f"Checking {count:,} of {len(expected):,} predictions should take the rest from "
         f"{expected[0]:.0%} to {min(expected[count], max(expected[0], 0.99)):.0%} right"

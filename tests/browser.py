@@ -45,7 +45,7 @@ def jupyterlab(folder, *flags, python=sys.executable):
     home = Path(folder, ".settings")
     for name, values in SETTINGS.items():
         path = home / f"lab/user-settings/@jupyterlab/{name}.jupyterlab-settings"
-        path.parent.mkdir(parents=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(values))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port, token = probe.getsockname()[1], secrets.token_hex()
@@ -266,15 +266,17 @@ def grid_explorer(widget, folder):
     with widget.changing():
         widget.choose("Model", label="gpt2")
     widget.choose("Method", label="none")
-    expect(widget.prompt).not_to_contain_text("contextual")
+    expect(widget.element.locator(".cells")).not_to_contain_text("contextual")
 
 
 def mix_explorer(widget, folder):
-    expect(widget.summary).to_contain_text("about 50% negative")
-    with widget.changing():
-        widget.slide(1)
     expect(widget.summary).to_contain_text("about 95% negative")
     widget.photograph("mix_explorer")
+    with widget.changing():
+        widget.slide(0)
+    expect(widget.summary).to_contain_text("about 50% negative")
+    widget.element.get_by_role("slider").press("ArrowRight")
+    expect(widget.summary).to_contain_text("about 60% negative")
     with widget.changing():
         widget.choose("Model", label="gpt2")
 

@@ -41,10 +41,8 @@ class Checking(NamedTuple):
 
 def checking(confidence: Scores) -> Checking:
     """From the confidence of each prediction."""
-    wrong = 1 - np.sort(confidence)
-    left = np.cumsum(wrong[::-1])[::-1]
-    rows = min(int((left > left[0] / 2).sum()), len(left) - 1)
-    return Checking(1 - left / np.arange(len(left), 0, -1), rows)
+    rest_right = np.cumsum(np.sort(confidence)[::-1])[::-1] / np.arange(len(confidence), 0, -1)
+    return Checking(rest_right, metrics.rows_to_check(rest_right))
 
 
 def score_table(gold: Array, answers: dict[str, Array]) -> pd.DataFrame:

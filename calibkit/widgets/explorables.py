@@ -83,7 +83,7 @@ def shift(patterns: pd.DataFrame) -> Any:
         "hint": "Click a label to flip it. Then drag the threshold until accuracy comes back.",
     }
     positive, gold = np.array(data["runs"][data["start"]]["positive"]), np.array(data["gold"])
-    still = plots.threshold(positive, gold, classes=data["classes"], source=data["source"])
+    still = plots.threshold(positive, gold, classes=data["classes"], source=_shown(data))
     return Explorable("shift", data, still)
 
 
@@ -95,8 +95,14 @@ def calibrated_threshold(patterns: pd.DataFrame) -> Any:
     }
     run = data["runs"][data["start"]]
     rows = np.array(run["positive"]), np.array(data["gold"])
-    still = plots.moved_threshold(*rows, run["content_free"][0], data["classes"], data["source"])
+    still = plots.moved_threshold(*rows, run["content_free"][0], data["classes"], _shown(data))
     return Explorable("threshold", data, still)
+
+
+def _shown(data: Record) -> str:
+    """The source of a still picture, which has only the run that the explorable opens on."""
+    labels = " ".join(data["classes"][int(label)] for label in data["start"])
+    return f"{data['source']}. This is the run with {labels}"
 
 
 def _distributions(patterns: pd.DataFrame) -> Record:

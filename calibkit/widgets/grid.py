@@ -5,7 +5,7 @@ import pandas as pd
 
 from calibkit import findings, plots
 from calibkit.experiments import summarize
-from calibkit.widgets.panel import WIDE, Panel, View, menu
+from calibkit.widgets.panel import WIDE, Panel, View, menu, tabled
 
 
 def grid_explorer(grid: pd.DataFrame) -> Panel:
@@ -20,12 +20,12 @@ def grid_explorer(grid: pd.DataFrame) -> Panel:
             return View(f"The grid has no run of {model} on {task}.")
         text = f"{task}, {model}: {runs['n'].iloc[0]} test rows in each run."
         table = summarize(runs)[["shots", "calibration", "mean", "worst", "runs", "fitted"]]
-        details = findings.percents(table).to_string(index=False)
+        cells, wording = tabled("Accuracy", findings.percents(table), "cells"), ""
         if (record := runs["record"].iloc[0])["template"]:
             prompt = findings.prompt_of(record)
             query = prompt.render({name: f"<{name}>" for name in prompt.fields})
-            details += f"\n\nThe prompt, without its examples:\n{query}"
-        return View(text, plots.accuracy_by(runs, "shots", label="Shots"), details)
+            wording = f"The prompt, without its examples:\n{query}"
+        return View(text, plots.accuracy_by(runs, "shots", label="Shots"), wording, cells)
 
     methods = {"both": ("none", "contextual"), "none": ("none",), "contextual": ("contextual",)}
     controls = {
@@ -54,7 +54,13 @@ def mix_explorer(board: pd.DataFrame) -> Panel:
     controls = {
         "model": menu("Model", list(mixes.index[mixes == len(options)])),
         "negative": ipywidgets.SelectionSlider(
-            options=options, description="Negative reviews", continuous_update=False, **WIDE
+            options=options,
+            index=len(options) - 1,
+            description="Negative reviews",
+            continuous_update=False,
+            **WIDE,
         ),
     }
-    return Panel(controls, render, "Drag the mix to the right, and see which methods hold.")
+    return Panel(
+        controls, render, "Drag the mix toward an even one, and see which methods recover."
+    )

@@ -19,7 +19,7 @@ MOST_CHARACTERS = 2000
 
 WIDE = {"style": {"description_width": "11em"}, "layout": {"width": "52em", "max_width": "95%"}}
 _TEXT = "line-height:1.4;white-space:pre-wrap;overflow-wrap:anywhere;word-break:normal"
-_STILL = "<p><i>This is a still picture of a widget. Run the notebook to use it.</i></p>"
+_STILL = "<p><i>This is a saved view of a widget. Run the notebook to get its controls.</i></p>"
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ function axis(svg, x, y, ticks, format, name) {
   add(svg, "text", { x: middle, y: y + 34, "text-anchor": "middle" }, name);
 }
 
-/** A button for each example's label. `changed` gets the pattern, as in "0110". */
+/** A button for each example's label. Gives a function that finds the run of those labels. */
 function labelButtons(controls, data, changed) {
   const labels = [...data.start].map(Number);
   add(controls, "span", {}, "The examples' labels, first to last:");
@@ -68,10 +68,11 @@ function labelButtons(controls, data, changed) {
     button.onclick = () => {
       labels[place] = 1 - labels[place];
       show();
-      changed(labels.join(""));
+      changed();
     };
     show();
   });
+  return () => data.runs[labels.join("")];
 }
 
 /** Each input as a dot, piled above the line if it is of the second class, and below if not. */

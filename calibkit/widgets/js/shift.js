@@ -2,11 +2,7 @@
 
 function draw(root, data) {
   const parts = frame(root, data);
-  let run = data.runs[data.start];
-  labelButtons(parts.controls, data, (pattern) => {
-    run = data.runs[pattern];
-    show();
-  });
+  const chosenRun = labelButtons(parts.controls, data, show);
   const label = add(parts.controls, "label", {}, "Threshold ");
   const range = { type: "range", min: 0, max: 1, step: 0.01, value: 0.5 };
   const slider = keepKeys(add(label, "input", range));
@@ -17,16 +13,17 @@ function draw(root, data) {
 
   function count() {
     const cut = Number(slider.value);
-    const said = run.positive.filter((p) => p > cut).length;
+    const { positive } = chosenRun();
+    const said = positive.filter((p) => p > cut).length;
     const truly = data.gold.filter(Boolean).length;
-    chart.title.textContent = `Threshold ${cut.toFixed(2)}: ${chart.cutAt(run.positive, cut)}`;
+    chart.title.textContent = `Threshold ${cut.toFixed(2)}: ${chart.cutAt(positive, cut)}`;
     parts.summary.textContent =
       `The model predicts ${data.classes[1]} for ${said} inputs, ` +
       `and the true number is ${truly}.`;
   }
 
   function show() {
-    chart.place(run.positive);
+    chart.place(chosenRun().positive);
     count();
   }
 

@@ -2,11 +2,7 @@
 
 function draw(root, data) {
   const parts = frame(root, data);
-  let run = data.runs[data.start];
-  labelButtons(parts.controls, data, (pattern) => {
-    run = data.runs[pattern];
-    show();
-  });
+  const chosenRun = labelButtons(parts.controls, data, show);
   const label = add(parts.controls, "label", {}, "Content-free input ");
   const menu = keepKeys(add(label, "select"));
   for (const name of data.inputs) add(menu, "option", {}, name);
@@ -21,6 +17,7 @@ function draw(root, data) {
   pileLegend(parts, data);
 
   function show() {
+    const run = chosenRun();
     const cut = run.content_free[menu.selectedIndex];
     for (const chart of [before, after]) chart.place(run.positive);
     for (const { mark, name } of marks) {

@@ -260,6 +260,17 @@ def test_a_diagnosis_says_when_labels_are_too_few(
     assert result.status == 0 and ("too few labelled" in page) == ("cross-validated" in page) == few
 
 
+def test_a_report_counts_each_prompt_once_and_says_if_it_skips_classes(
+    command, tiny_folder, tmp_path
+):
+    save(tmp_path, "in.csv", delimited([MANY[0], *([f"t{n}", f"c{n % 4}"] for n in range(60))]))
+    flags = ["--model", tiny_folder, "--prompts", 3]
+    result = command("diagnose", "--examples", "in.csv", "--out", "r.html", *flags)
+    page = (tmp_path / "r.html").read_text()
+    assert "and 5 prompts" in result.err and "5 runs of" in page  # its own, two orders and two sets
+    assert "only the last 3 classes" in page
+
+
 def test_a_huge_number_of_prompts_is_refused_at_once(command):
     result = command("diagnose", "--examples", "absent.csv", "--out", "r.html", "--prompts", 10**9)
     assert result.status == 2 and "over the limit of 1,000" in result.err

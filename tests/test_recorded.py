@@ -20,7 +20,7 @@ from tests.test_sweeps import assert_same_runs
 
 RUNS = {
     "smollm2-135m/orders": 10 * 24,
-    "smollm2-135m/formats": 15 * 3,
+    "smollm2-135m/formats": 15 * 10,
     "smollm2-135m/patterns": 16 * 10,
     "smollm2-135m/label_words": 1 + 3,
     "smollm2-135m/content_free": 5 + 1,

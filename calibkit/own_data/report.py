@@ -32,9 +32,11 @@ def report(prompter: Prompter, found: Diagnosis) -> str:
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     chart, answers = None, found.answers
     if not found.spread.empty:
+        # The user's own prompt stands in every column, and counts once.
+        runs = len(found.spread) // 2 - found.spread["varied"].nunique() + 1
         found.spread.attrs["source"] = (
             f"{prompter.model.name} on {prompter.data.table.name}: "
-            f"{len(found.spread) // 2} runs of {len(found.gold)} test rows"
+            f"{runs} runs of {len(found.gold)} test rows"
         )
         chart = plots.accuracy_by(
             found.spread, "varied", chance=1 / len(found.words), label="What varied"

@@ -328,6 +328,8 @@ def table_panel(widget, folder):
     sheet.to_excel(folder / "news.xlsx", index=False)
     upload("news.xlsx")
     expect(widget.control("Classes")).to_have_value("")
+    expect(widget.control("Examples")).to_have_value("the usual number")
+    expect(widget.control("First row")).to_have_value("(find it)")
     expect(element.get_by_role("link")).to_have_count(0)
     element.get_by_role("button", name="Classify").dblclick()
     expect(element.locator(".rows tbody tr")).to_have_count(80)

@@ -92,12 +92,12 @@ class TablePanel(Panel):
         self.notes, self.outdated, self.result, self.rows = (ipywidgets.HTML() for _ in range(4))
         self._opened: Path | None = None
         self._start()
-        shots = {"the usual number": None, "none": 0, "4": 4, "16": 16, "32": 32}
+        shots = {"the usual number": "", "none": 0, "4": 4, "16": 16, "32": 32}
         controls = {
             "file": text_box("File", str(file), "a path; leave empty for the sample, tickets.csv"),
             "sheet": text_box("Sheet", hint="only if a workbook has several"),
             "encoding": text_box("Encoding", hint="only if letters look wrong, such as cp1251"),
-            "header": menu("First row", {_FOUND: None, "the columns' names": True, "data": False}),
+            "header": menu("First row", {_FOUND: "", "the columns' names": True, "data": False}),
             "text_column": menu("Text column", [_FOUND]),
             "label_column": menu("Label column", [_FOUND]),
             "labels": text_box(
@@ -160,7 +160,7 @@ class TablePanel(Panel):
         if self._file != self._opened and os.path.isfile(self._file):
             self._start()
             self._opened, kind = self._file, _KIND_OF.get(self._file.suffix.lower(), ".csv")
-            self.set(sheet="", encoding="", header=None, labels="", shots=None, kind=kind)
+            self.set(sheet="", encoding="", header="", labels="", shots="", kind=kind)
             self.set(text_column=_FOUND, label_column=_FOUND)
         table = self._load(self._file, self._flags())
         self._separator, self.settling = table.delimiter, True

@@ -142,7 +142,7 @@ def text_box(name: str, value: str = "", hint: str = "") -> Any:
 
 
 def menu(name: str, options: Any, **more: Any) -> Any:
-    """A choice of one."""
+    """A choice of one. No option should be None, because ipywidgets shows that as a blank."""
     return ipywidgets.Dropdown(options=options, description=name, **WIDE, **more)
 
 

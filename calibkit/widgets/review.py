@@ -50,7 +50,7 @@ class Review(ipywidgets.VBox):
     @property
     def labels(self) -> dict[int, str]:
         """What has been chosen, by row of the table."""
-        return {row: menu.value for row, menu in self.menus.items() if menu.value is not None}
+        return {row: menu.value for row, menu in self.menus.items() if menu.value}
 
     def load(self, found: Classified | None) -> None:
         """Show a job's doubtful rows, or nothing."""
@@ -59,7 +59,7 @@ class Review(ipywidgets.VBox):
             return
         data, lines = found.prompter.data, []
         order = [n for n in np.argsort(found.ranks) if found.rows[n] not in data.corrected]
-        choices = [("(leave it)", None), *((str(code), code) for code in data.classes.codes)]
+        choices = [("(leave it)", ""), *((str(code), code) for code in data.classes.codes)]
         for line, row in answers(found, order[:DOUBTFUL_ROWS]).iterrows():
             said = f"predicted {row['predicted']}, confidence {row['confidence']}"
             if row["label"]:

@@ -83,7 +83,7 @@ def test_other_runs_are_announced_cut_down_kept_and_ignored(tiny, tmp_path, monk
     monkeypatch.setattr(budget, "QUICK_OPERATIONS", 1)
     design = {"seeds": range(10), "orders": 24}
     first = experiment("sample_reviews", tiny, **design)
-    assert "The 8 runs of up to 16 test rows take about" in capsys.readouterr().err
+    assert "The 8 runs of up to 16 test rows should take about" in capsys.readouterr().err
     same = sweep("sample_reviews", model=tiny, seeds=[0, 1], orders=4, test_size=16)
     assert first[["key", "correct"]].equals(same[["key", "correct"]])
     assert set(experiment("sample_reviews", tiny, size="full", seeds=0)["n"]) == {120}

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from calibkit.errors import counted
 from calibkit.experiments.design import Design
 from calibkit.models import Model
 from calibkit.tasks import Task
@@ -67,7 +68,7 @@ def duration(design: Design, tasks: Sequence[Task], model: Model) -> str:
     runs = sum(len(design.cells(design.prepare(task))) for task in tasks)
     rows = min(design.test_size, max(len(task.test) for task in tasks))
     return (
-        f"The {runs:,} runs of up to {rows} test rows take about "
+        f"The {counted(runs, 'run')} of up to {rows} test rows should take about "
         f"{'a minute' if minutes == 1 else f'{minutes:,} minutes'}."
     )
 

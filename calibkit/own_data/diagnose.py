@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from calibkit import biases
 from calibkit.calibration import METHODS, Method, content_free_proba
-from calibkit.errors import CalibkitError
+from calibkit.errors import CalibkitError, counted
 from calibkit.estimators import Predictions
 from calibkit.metrics import Array, class_shares
 from calibkit.own_data.dataset import Labelled
@@ -69,7 +69,8 @@ def diagnose(prompter: Prompter, rows: int | None, prompts: int | None) -> Diagn
     tested = [example for fold in folds for example in fold.held_out]
     gold = np.array([example.label for example in tested])
     probes = prompter.texts([example.values for example in tested[: max(rows // 2, 1)]])
-    options.say(f"Trying each method, and {len(tried)} prompts, on {len(gold):,} held-out rows.")
+    work = f"{counted(len(tried), 'prompt')}, on {counted(len(gold), 'held-out row')}"
+    options.say(f"Trying each method, and {work}.")
     with tqdm(total=len(tried) + 2, unit="step", file=options.log or sys.stderr) as bar:
         found, left_out = _every_method(prompter, folds)
         bar.update()

@@ -36,7 +36,7 @@ def report(prompter: Prompter, found: Diagnosis) -> str:
         runs = len(found.spread) // 2 - found.spread["varied"].nunique() + 1
         found.spread.attrs["source"] = (
             f"{prompter.model.name} on {prompter.data.table.name}: "
-            f"{runs} runs of {len(found.gold)} test rows"
+            f"{counted(runs, 'run')} of {len(found.gold)} test rows"
         )
         chart = plots.accuracy_by(
             found.spread, "varied", chance=1 / len(found.words), label="What varied"

@@ -31,6 +31,8 @@ RUNS = {
     "gpt2/classes": 6 * (1 + 4 * 3),
     "gpt2/open_answers": 5 * (1 + 4 * 3),
     "gpt2/leaderboard": 13 * 3,
+    "smollm2-360m/orders": 10 * 24,
+    "smollm2-360m/patterns": 16 * 10,
     "smollm2-360m/classes": 6 * (1 + 3),
     "smollm2-360m/open_answers": 5 * (1 + 3),
     "smollm2-360m/leaderboard": 13 * 3,

@@ -1,12 +1,9 @@
 """Workloads, and ways to measure."""
 
 import json
-import os
 import subprocess
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,7 +18,6 @@ from calibkit.models.packing import PackedEngine
 
 ROOT = Path(__file__).parents[1]
 GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"
-RELEASE = "48436f0"
 LABELS = [" Negative", " Positive"]
 STRIDE = 5
 """A baseline that runs each input alone is timed on every fifth, and its time multiplied."""
@@ -35,21 +31,9 @@ def timed(work: Callable[..., T], *arguments: Any) -> tuple[float, T]:
     return time.perf_counter() - start, result
 
 
-@contextmanager
-def release() -> Iterator[Path]:
-    """A folder with the released package."""
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "calibkit"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        yield Path(folder)
-
-
-def peer(command: list[Any], job: list[Any], package: Path = ROOT) -> Any:
-    """Give a job to another process, which imports calibkit from the folder `package`."""
-    variables = os.environ | {"PYTHONPATH": str(package)}
-    return json.loads(
-        subprocess.check_output(command, input=json.dumps(job).encode(), env=variables)
-    )
+def peer(command: list[Any], job: list[Any]) -> Any:
+    """Give a job to another process, and return its answer."""
+    return json.loads(subprocess.check_output(command, input=json.dumps(job).encode()))
 
 
 def workload(name: str, inputs: int, shots: int = 8) -> tuple[calibkit.Prompt, list[str]]:

@@ -1,4 +1,4 @@
-"""Time whichever calibkit is on the path, in a process of its own so that its memory shows."""
+"""Time the engine in a process of its own so that its memory shows."""
 
 import json
 import sys

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from wordfreq import top_n_list
 
-from benchmarks.common import RELEASE, SMOL, release
+from benchmarks.common import SMOL
 from benchmarks.tables import measure
 from calibkit.defaults import OWN_DATA_MODEL
 from calibkit.tables import write_table
@@ -17,9 +17,6 @@ from calibkit.tables import write_table
 def main() -> None:
     if banking := os.environ.get("BANKING"):
         options: Any = {"examples": banking, "model": OWN_DATA_MODEL}
-        with release() as released:
-            theirs = measure(Path(banking), released, limit=40, **options)
-        print(f"Banking77 with {RELEASE} and --limit 40: {theirs['said'].splitlines()[-1]}")
         ours = measure(Path(banking), limit=None, **options)
         print(f"Banking77, whole: {ours['seconds']:.0f} s, {ours['peak'] / 1e9:.2f} GB")
         print("\n".join(ours["said"].splitlines()[-5:]), flush=True)

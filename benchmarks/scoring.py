@@ -1,8 +1,7 @@
-"""SST-2, 8 shots, 300 inputs, tokenising included: against the floor, the release and peers."""
+"""SST-2, 8 shots, 300 inputs, tokenising included: against the floor and peers."""
 
 import sys
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,12 @@ import torch
 from benchmarks.common import (
     GPT2,
     LABELS,
-    RELEASE,
     ROOT,
     SMOL,
     STRIDE,
     load,
     loop,
     peer,
-    release,
     timed,
     untouched,
     workload,
@@ -32,19 +29,17 @@ ROUNDS = 3
 
 def main() -> None:
     prompt, contexts = workload("sst2", 300)
-    with release() as released:
-        for name in (GPT2, SMOL):
-            compare(name, prompt.preamble + "Review: ", contexts, released)
+    for name in (GPT2, SMOL):
+        compare(name, prompt.preamble + "Review: ", contexts)
 
 
-def compare(name: str, prefix: str, contexts: list[str], released: Path) -> None:
-    """The two engines and the machine's rate take turns, in case its speed drifts."""
+def compare(name: str, prefix: str, contexts: list[str]) -> None:
+    """The engine and the machine's rate take turns, in case its speed drifts."""
     engine, job = [sys.executable, ROOT / "benchmarks/engine_peer.py"], [contexts, LABELS]
-    ours, theirs, rates = [], [], []
+    ours, rates = [], []
     for _ in range(ROUNDS):
         ours.append(peer(engine, [name, "float32", *job]))
         rates.append(multiply_rates())
-        theirs.append(peer(engine, [name, "float32", *job], released))
     seconds, scores = np.median([run["seconds"] for run in ours]), np.array(ours[0]["scores"])
 
     def report(other: str, took: Any, found: Any) -> None:
@@ -52,10 +47,8 @@ def compare(name: str, prefix: str, contexts: list[str], released: Path) -> None
         print(f"  {other}: {took:.1f} s, {took / seconds:.2f} times ours; scores within {gap:.0e}")
 
     print(f"{name}: {seconds:.1f} s")
-    for who, runs in (("ours", ours), (RELEASE, theirs)):
-        lines = ("{seconds:.1f} s, loading {loading:.1f} s".format(**run) for run in runs)
-        print(f"  {who}: {'; '.join(lines)}; peak {max(r['peak'] for r in runs) / 1e9:.2f} GB")
-    report(RELEASE, np.median([run["seconds"] for run in theirs]), theirs[0]["scores"])
+    lines = ("{seconds:.1f} s, loading {loading:.1f} s".format(**run) for run in ours)
+    print(f"  {'; '.join(lines)}; peak {max(run['peak'] for run in ours) / 1e9:.2f} GB")
 
     network, tokenizer = untouched(load(name))
     usual_rates = {route: np.median([one[route] for one in rates]) for route in rates[0]}

@@ -1,4 +1,4 @@
-"""Read or classify one table in a fresh process, with whichever calibkit is on the path."""
+"""Read or classify one table in a fresh process, so that its memory shows."""
 
 import io
 import json

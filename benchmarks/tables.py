@@ -10,13 +10,13 @@ from typing import Any
 import openpyxl
 
 import calibkit
-from benchmarks.common import RELEASE, ROOT, peer, release
+from benchmarks.common import ROOT, peer
 from calibkit.files import data_path
 from calibkit.tables import write_table
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as name, release() as released:
+    with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for kind, counts in (
             (".csv", (10**5, 10**6)),
@@ -26,13 +26,11 @@ def main() -> None:
             for count in counts:
                 write_rows(path := folder / f"rows{kind}", count)
                 show(path)
-            show(path, released)
         for width in (1_600, 16_000):
             (path := folder / "repeated_names.csv").write_text(
                 ",".join(["text"] * width) + "\n" + (",".join(["a b"] * width) + "\n") * 100
             )
             show(path)
-        show(path, released)
         book = openpyxl.Workbook()
         for row in [["text", "label"], *([f"text {n}", "a"] for n in range(1000))]:
             book.worksheets[0].append(row)
@@ -43,17 +41,15 @@ def main() -> None:
             show(path)
 
 
-def measure(path: Path, package: Path = ROOT, limit: int | None = None, **options: Any) -> Any:
+def measure(path: Path, limit: int | None = None, **options: Any) -> Any:
     """The seconds and peak memory of reading a table or, with options, of classifying it."""
     command = [sys.executable, ROOT / "benchmarks/table_peer.py"]
-    return peer(command, [str(path), options, limit], package)
+    return peer(command, [str(path), options, limit])
 
 
-def show(path: Path, package: Path = ROOT) -> None:
-    found, who = measure(path, package), "" if package == ROOT else f" with {RELEASE}"
-    print(
-        f"{path.name}{who}: {found['seconds']:.2f} s, {found['peak'] / 1e9:.2f} GB; {found['said']}"
-    )
+def show(path: Path) -> None:
+    found = measure(path)
+    print(f"{path.name}: {found['seconds']:.2f} s, {found['peak'] / 1e9:.2f} GB; {found['said']}")
 
 
 def too_large(folder: Path) -> list[Path]:

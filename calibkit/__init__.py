@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from calibkit import aliases
 from calibkit.defaults import VERSION as __version__  # noqa: F401
 from calibkit.errors import CalibkitError, CalibkitWarning
 
@@ -40,7 +39,6 @@ _HOMES = {
 }
 __all__ = ["CalibkitError", "CalibkitWarning"]
 __all__ += _HOMES
-aliases.install()
 
 
 def __getattr__(name: str) -> object:

@@ -10,7 +10,6 @@ from scipy.special import logsumexp
 from wordfreq import zipf_frequency
 
 from calibkit import metrics
-from calibkit.aliases import old_names
 from calibkit.biases import word_table
 from calibkit.calibration import (
     METHODS,
@@ -341,6 +340,3 @@ def needs(evidence: Evidence | None = None) -> pd.DataFrame:
         rows[name]["assumes an even mix"] = "yes" if method.assumes_even_mix else "no"
         rows[name]["takes a class prior"] = "yes" if method.takes_prior else "no"
     return pd.DataFrame.from_dict(rows, orient="index")
-
-
-__getattr__ = old_names(__name__)

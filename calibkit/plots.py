@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
 from calibkit import metrics
-from calibkit.aliases import old_names
 from calibkit.calibration import Evidence, few_shot_methods
 from calibkit.chart import (
     AFTER,
@@ -468,6 +467,3 @@ def checking(
         f"{expected[0]:.0%} to {min(expected[count], max(expected[0], 0.99)):.0%} right"
     )
     return finish([ax], title, source)
-
-
-__getattr__ = old_names(__name__)

@@ -22,7 +22,7 @@ from calibkit.widgets.explorables import SCRIPTS, script
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("data/*/README.md"), *NOTEBOOKS]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("data/*/README.md"), *NOTEBOOKS]
 COPIED = [*ROOT.glob("docs/*.png"), ROOT / "LICENSE", ROOT / "CITATION.cff"]
 
 

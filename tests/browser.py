@@ -96,13 +96,19 @@ def run_all(page, name):
     return notebook
 
 
+def only(locator):
+    """A locator, once it has one match. Playwright fails at once on two, as a redraw may show."""
+    expect(locator).to_have_count(1)
+    return locator
+
+
 class Widget:
     def __init__(self, element):
         self.element, self.page = element, element.page
         self.summary, self.prompt = element.locator(".summary"), element.locator(".prompt")
 
     def control(self, name):
-        return self.element.get_by_label(name, exact=True)
+        return only(self.element.get_by_label(name, exact=True))
 
     def type(self, name, text):
         self.control(name).fill(text)
@@ -112,7 +118,7 @@ class Widget:
         self.control(name).select_option(**option)
 
     def press(self, name):
-        self.element.get_by_role("button", name=name, exact=True).click()
+        only(self.element.get_by_role("button", name=name, exact=True)).click()
 
     def slide(self, share):
         """Drag the slider to a share of its length."""
@@ -222,7 +228,9 @@ def prompt_lab(widget, folder):
 
     lines, last = widget.element.locator(".example"), widget.control("Example 4").input_value()
     lines.nth(3).get_by_role("button", name="Up").click()
-    expect(widget.control("Example 3")).to_have_value(last)
+    # The boxes are renamed one by one and then moved, so wait for each in its new place.
+    expect(lines.nth(2).get_by_label("Example 3")).to_have_value(last)
+    expect(lines.nth(3).get_by_label("Example 4")).to_be_visible()
     expect(widget.summary).to_contain_text("Press Score")
     widget.type("Example 1", MARKUP)
     lines.first.get_by_role("combobox").select_option(label="Negative")
@@ -240,9 +248,10 @@ def prompt_lab(widget, folder):
     expect(widget.element.locator(".tries tbody tr")).to_have_count(2)
     widget.choose("Task", label="sample_news")
     expect(widget.control("Label words")).to_have_value("World, Sports, Business, Technology")
+    expect(widget.prompt).to_contain_text("Business")
     for count in range(5, 9):
         widget.press("Add an example")
-        expect(lines).to_have_count(count)
+        expect(lines.nth(count - 1).get_by_label(f"Example {count}")).to_be_visible()
     widget.type("Input", "The very last words")
     expect(widget.prompt).to_contain_text("The very last words")
     box, text = widget.prompt.locator("..").bounding_box(), widget.prompt.bounding_box()

@@ -25,7 +25,7 @@ def test_a_pages_python_runs(page, tmp_path, monkeypatch):
 
 
 def all_pages():
-    paths = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    paths = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
     return {path: path.read_text(encoding="utf-8") for path in paths}
 
 

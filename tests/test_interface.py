@@ -35,7 +35,7 @@ MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "calibkit").rglob("*.py")
 }
-LAYERS = """defaults errors aliases files prompts sampling calibration metrics models tables tasks
+LAYERS = """defaults errors files prompts sampling calibration metrics models tables tasks
 scoring automatic estimators experiments biases findings paper chart plots diagrams own_data widgets
 cli __main__""".split()  # noqa: SIM905
 

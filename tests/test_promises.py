@@ -1,60 +1,47 @@
-"""What release 48436f0 offers, which every later one must. scripts/pin_release.py recorded it."""
+"""Stored runs depend on the run keys and the seeded draws, so no release may change those."""
 
-import hashlib
 import json
-import pkgutil
 import shutil
-import sqlite3
-from contextlib import closing
-
-import pytest
 
 import calibkit
 from calibkit.models.local import LocalModel
-from scripts import pin_release
 from tests.parts import ROOT
-from tests.servers import StandIn
 
 RELEASE = ROOT / "tests/data/release"
-OFFERED = json.loads((RELEASE / "offered.json").read_text())
-
-# One default has changed on purpose: a table is now classified with auto, not contextual.
-for flags in (OFFERED["flags"]["classify"], OFFERED["flags"]["diagnose"]):
-    flags["--calibration"] = "'auto'"
-next(one for one in OFFERED["signatures"]["TableJob"] if one[0] == "calibration")[2] = "'auto'"
-
-
-def test_each_released_parameter_keeps_its_place_kind_and_default():
-    now = pin_release.signatures()
-    for name, released in OFFERED["signatures"].items():
-        positional = [one for one in released if one[1] != "KEYWORD_ONLY"]
-        assert now[name][: len(positional)] == positional, name
-        assert not [one for one in released if one not in now[name]], name
-        assert not [one for one in now[name] if one not in released and "_empty" in one[2]], name
+SWEEPS = [
+    {"task": "sample_sentiment", "shots": [0, 2], "seeds": [0, 1], "formats": ["default", "2"]},
+    {"task": "sample_sentiment", "shots": 3, "seeds": 2, "orders": 2, "content_free": ["x"]},
+    {"task": "sample_topic", "patterns": ["WS"], "seeds": 0, "calibration": ["hidden", "domain"]},
+    {"task": "sample_slots", "shots": 1, "seeds": 3},
+]
 
 
-def test_each_released_flag_keeps_its_default():
-    now = pin_release.flags()
-    for command, released in OFFERED["flags"].items():
-        assert {flag: now[command].get(flag) for flag in released} == released
-
-
-def test_each_name_that_the_released_notebooks_use_is_there():
-    assert len(OFFERED["names"]) > 50
-    for name in OFFERED["names"]:
-        assert pkgutil.resolve_name(name) is not None
-
-
-@pytest.mark.parametrize("page", OFFERED["python"])
-def test_the_python_of_a_released_page_runs(page, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "data/samples", tmp_path / "data/samples")
-    monkeypatch.chdir(tmp_path)
-    exec(OFFERED["python"][page], {})
+def draws():
+    """What the seeds pick: examples in tasks, in the estimators and in `classify`, and rows."""
+    task, model = calibkit.load_task("sample_topic"), "openai-community/gpt2"
+    rows, sheet = (task.train["text"], task.train["label"]), ROOT / "data/samples/tickets.csv"
+    options = {"shots": 5, "calibration": "contextual"}
+    job = calibkit.TableJob(sheet, examples=sheet, model=model, seed=3, **options)
+    job.classify("sample.csv", limit=6)
+    sample = calibkit.read_table("sample.csv")
+    estimators = (calibkit.FewShotClassifier, calibkit.FewShotGenerator)
+    return {
+        "test rows": list(task.test["text"][:4]),
+        "examples": [task.draw(4, seed) for seed in range(3)],
+        "pattern": task.draw_pattern("WSSB", 1),
+        "further examples": task.draw_spare(2, 1, [0, 1]),
+        "estimators": [
+            make(model, random_state=2, **options).fit(*rows).prompt_.preamble
+            for make in estimators
+        ],
+        "classify's prompt": job.preview(),
+        "classify's rows": [list(sample[name]) for name in ("id", "predicted")],
+    }
 
 
 def test_the_seeds_draw_the_same_examples_and_rows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert pin_release.draws() == OFFERED["draws"]
+    assert draws() == json.loads((RELEASE / "draws.json").read_text())
 
 
 def test_a_sweep_begun_with_the_release_resumes_with_no_run_repeated(gpt2, tmp_path, monkeypatch):
@@ -64,24 +51,9 @@ def test_a_sweep_begun_with_the_release_resumes_with_no_run_repeated(gpt2, tmp_p
         patch.setattr(LocalModel, "_each", None)  # any scoring would fail
         keys = [
             key
-            for design in pin_release.SWEEPS
+            for design in SWEEPS
             for key in calibkit.sweep(model=gpt2, test_size=10, out=path, **design)["key"].unique()
         ]
     assert keys == [json.loads(line)["key"] for line in released]
     calibkit.sweep("sample_slots", model=gpt2, test_size=10, shots=1, seeds=[3, 4], out=path)
     assert path.read_text().splitlines()[:-1] == released
-
-
-@pytest.mark.parametrize("chat", [False, True])
-def test_replies_that_the_release_paid_for_are_not_asked_for_again(tmp_path, chat):
-    server = StandIn(None, fault=lambda number, body: (400, {}))
-    (tmp_path / "cache").mkdir()
-    with server.serving() as address:
-        kept = (RELEASE / "paid_replies.json").read_text().replace("ADDRESS", address)
-        with closing(sqlite3.connect(tmp_path / "cache/served.sqlite")) as file, file:
-            file.execute("CREATE TABLE kept (key TEXT PRIMARY KEY, value)")
-            for request, reply in json.loads(kept):
-                key = hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:20]
-                file.execute("INSERT INTO kept VALUES (?, ?)", (key, reply.encode()))
-        model = calibkit.load_model("paid", base_url=address, chat=chat)
-        assert model.log_probs(["Fun."], ["good", "bad"]).tolist() == [[-1, -2]]

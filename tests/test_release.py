@@ -13,28 +13,15 @@ import nbformat
 import psutil
 import pytest
 
-from scripts import build_site, pin_release, refresh_notebooks
+from scripts import build_site, refresh_notebooks
 from tests import browser
 from tests.parts import ROOT, needs
 
 pytestmark = pytest.mark.release
-RELEASE = "48436f0"
 
 
 def run(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
-
-
-@pytest.mark.parametrize("number", range(8))
-def test_a_released_notebook_and_its_exercises_run_unchanged(number, tmp_path):
-    name = run("git", "ls-tree", "--name-only", RELEASE, "notebooks/", cwd=ROOT).split()[number]
-    notebook = nbformat.reads(run("git", "show", f"{RELEASE}:{name}", cwd=ROOT), 4)
-    answers = pin_release.python_in(notebook.cells[-1].source)
-    notebook.cells.append(nbformat.v4.new_code_cell(answers))
-    nbformat.write(notebook, tmp_path / "released.ipynb")
-    cells = refresh_notebooks.run(tmp_path / "released.ipynb").cells
-    shown = json.dumps([cell.get("outputs", []) for cell in cells])
-    assert '"stderr"' not in shown and "did not work" not in shown
 
 
 OWN_TASK = """topics = calibkit.load_task("sample_news")

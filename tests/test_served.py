@@ -113,8 +113,8 @@ def test_each_command_takes_a_server_and_its_runs_are_kept_apart(llama, command)
 def test_the_widgets_score_through_a_server_or_name_what_it_lacks(llama, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = load_model("gpt2", base_url=llama)
-    assert widgets.prompt_explorer(model).view.text.startswith("Of 40 test rows")
-    assert "whole vocabulary" in widgets.fact_explorer(model).view.text
+    assert widgets.PromptLab(model, "sample_sentiment").view.text.startswith("Of 40 test rows")
+    assert "whole vocabulary" in widgets.PromptLab(model, "sample_facts").view.text
     panel = TablePanel(model)
     panel.controls["shots"].value = 0
     panel.buttons["Classify"].click()

@@ -1,5 +1,6 @@
 import html
 import re
+from functools import partial
 
 import nbformat
 import pandas as pd
@@ -20,7 +21,7 @@ patterns = experiment("sst2", seeds=0, patterns="all")
 prompt = findings.worked_prompt(experiment(task.name, patterns="all", seeds=range(4)), task)"""
 MAKERS = {
     "prompt_lab": "widgets.PromptLab(model, task, prompt)",
-    "fact_lab": "widgets.fact_explorer(model)",
+    "fact_lab": "widgets.PromptLab(model, 'sample_facts')",
     "every_prompt": "widgets.every_prompt(orders, experiment('sst2', seeds=0, formats='all'))",
     "shift": "widgets.shift(patterns)",
     "calibrated_threshold": "widgets.calibrated_threshold(patterns)",
@@ -53,11 +54,8 @@ def test_a_widget_responds_in_a_browser(panels, use, tmp_path):
 @pytest.mark.parametrize(
     "make, control",
     [
-        *(
-            (widgets.prompt_explorer, name)
-            for name in ("text", "words", "template", "content_free")
-        ),
-        (widgets.fact_explorer, "text"),
+        *((widgets.PromptLab, name) for name in ("text", "words", "template", "content_free")),
+        (partial(widgets.PromptLab, task="sample_facts"), "text"),
         *((TablePanel, name) for name in ("file", "sheet", "encoding")),
     ],
 )
@@ -95,7 +93,7 @@ def test_the_labs_python_gives_the_labs_answer(tiny, task, capsys):
 
 
 def test_a_prompt_that_is_too_long_is_explained_by_the_labs_controls(tiny):
-    lab = widgets.prompt_explorer(tiny)
+    lab = widgets.PromptLab(tiny)
     lab.controls["instruction"].value = "é" * 600
     assert lab.view.text == "The prompt is too long for the model. Remove an example."
 

@@ -3,14 +3,12 @@
 import json
 import os
 import re
-import sqlite3
 from collections.abc import Callable
-from contextlib import closing, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 from calibkit.errors import CalibkitError, NoRoomError, import_extra, whole_number
-from calibkit.files import cache_path, fingerprint
+from calibkit.files import fingerprint
 from calibkit.models.cache import Cache
 
 Json = dict[str, Any]
@@ -62,7 +60,7 @@ class Client:
         `more` goes into a chat request, but not into the cache's key.
         """
         key = fingerprint([self.url, path, body, purpose])
-        if found := self._cache.get(key) or _kept_by_0_1(key, path):
+        if found := self._cache.get(key):
             return json.loads(found)
         reply = self._chat(path, body | more) if "messages" in body else self.ask(path, body)
         try:
@@ -162,16 +160,6 @@ def _checked(base_url: str) -> str:
             "password or query. A key goes in OPENAI_API_KEY."
         )
     return parts.geturl().rstrip("/")
-
-
-def _kept_by_0_1(key: str, path: str) -> bytes | None:
-    """A reply from the cache of calibkit 0.1, which may have been paid for."""
-    address = f"{cache_path('served.sqlite').absolute().as_uri()}?mode=ro"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as file:
-        for (value,) in file.execute("SELECT value FROM kept WHERE key = ?", (key,)):
-            # That release left thinking on, so a chat reply with no label in it is asked again.
-            return None if "chat" in path and value.startswith(b"[{}") else bytes(value)
-    return None
 
 
 def _limit(name: str) -> int:

@@ -1,4 +1,4 @@
-"""Reading ten times the rows and the columns, and refusing what is past a limit."""
+"""Reading ten times the rows and the columns, writing a large workbook, and refusing too much."""
 
 import gzip
 import sys
@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import openpyxl
+import pyarrow as pa
+from pyarrow import parquet
 
 import calibkit
 from benchmarks.common import ROOT, peer
@@ -39,6 +41,10 @@ def main() -> None:
         show(path)
         for path in too_large(folder):
             show(path)
+        for kind in (".xlsx", ".csv"):
+            write_rows(path := folder / f"rows{kind}", 10**5)
+            found = peer([sys.executable, "-m", "benchmarks.workbook_peer"], [str(path), 77])
+            print(f"{path.name} to xlsx, 100,000 rows of 77 classes: {figures(found)}")
 
 
 def measure(path: Path, limit: int | None = None, **options: Any) -> Any:
@@ -48,12 +54,15 @@ def measure(path: Path, limit: int | None = None, **options: Any) -> Any:
 
 
 def show(path: Path) -> None:
-    found = measure(path)
-    print(f"{path.name}: {found['seconds']:.2f} s, {found['peak'] / 1e9:.2f} GB; {found['said']}")
+    print(f"{path.name}: {figures(measure(path))}")
+
+
+def figures(found: dict[str, Any]) -> str:
+    return f"{found['seconds']:.2f} s, {found['peak'] / 1e9:.2f} GB; {found['said']}"
 
 
 def too_large(folder: Path) -> list[Path]:
-    """Small files that unpack to 2 GB, and text files with too many columns and too long a cell."""
+    """Small files that unpack to gigabytes, a file that is too wide, and too long a cell."""
     paths = [folder / name for name in ("bomb.csv.gz", "bomb.xlsx", "wide.csv", "cell.csv")]
     block = b"text,a\n" * 3_000_000
     paths[0].write_bytes(gzip.compress(block) * 100)
@@ -66,7 +75,9 @@ def too_large(folder: Path) -> list[Path]:
             part.write(block)
     paths[2].write_text(("a," * 1_000_000 + "a\n") * 10)
     paths[3].write_text("text,label\n" + "word " * 4_000_000 + ",a\nshort,b\n")
-    return paths
+    texts = pa.DictionaryArray.from_arrays([0] * 10_000, ["x" * 500_000])
+    parquet.write_table(pa.table({"text": texts}), folder / "bomb.parquet", store_schema=False)
+    return [*paths, folder / "bomb.parquet"]
 
 
 def write_rows(path: Path, count: int) -> None:

@@ -45,6 +45,9 @@ Header = Annotated[
     bool | None, Option("--header/--no-header", help="Whether row 1 has names. Default: found.")
 ]
 Encoding = Annotated[str | None, Option(help="Such as cp1251. Default: detected.")]
+Delimiter = Annotated[
+    str | None, Option(help="Between a text file's cells. Default: , ; | or tab.")
+]
 Template = Annotated[
     str | None, Option(help="With {text} or columns' names, then {label}. \\n is a line break.")
 ]
@@ -163,6 +166,7 @@ def classify(
     examples_sheet: Sheet = None,
     header: Header = None,
     encoding: Encoding = None,
+    delimiter: Delimiter = None,
     template: Template = None,
     instruction: Instruction = None,
     shots: Shots = None,
@@ -203,6 +207,7 @@ def diagnose(
     sheet: Sheet = None,
     header: Header = None,
     encoding: Encoding = None,
+    delimiter: Delimiter = None,
     template: Template = None,
     instruction: Instruction = None,
     shots: Shots = None,

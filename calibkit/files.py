@@ -3,9 +3,12 @@
 import hashlib
 import json
 import os
+import re
+import shlex
 import shutil
+import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -36,7 +39,7 @@ def fingerprint(value: object) -> str:
 def replacing(path: PathLike) -> Iterator[Path]:
     """Give a scratch file that takes the place of `path` only if the block ends well."""
     target = Path(os.path.realpath(path))
-    scratch = _beside(target)
+    scratch = _beside(target).with_suffix(Path(path).suffix)  # a link's ending names the kind
     try:
         yield scratch
         with scratch.open("rb+") as file:
@@ -73,6 +76,15 @@ def _beside(target: Path) -> Path:
 def name_of(path: PathLike) -> str:
     """A file's name as text, even if its bytes are not UTF-8."""
     return os.fsencode(Path(path).name).decode(errors="replace")
+
+
+def command_line(words: Sequence[str]) -> str:
+    """A command, quoted for this platform's shell."""
+    if sys.platform != "win32":
+        return shlex.join(words)
+    # In Windows' double quotes, a quote is doubled, and so is a backslash before one.
+    inside = {word: re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", word) for word in words}
+    return " ".join(w if re.fullmatch(r"[\w:./\\-]+", w) else f'"{inside[w]}"' for w in words)
 
 
 def cannot_write(path: PathLike, error: OSError) -> CalibkitError:

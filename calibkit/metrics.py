@@ -56,21 +56,24 @@ def accuracy(right: Array) -> Estimate:
 
 
 def weighted_f1(gold: Array, predicted: Array, weights: Array) -> Array:
-    """Macro-F1 over the classes that occur in either array, for each row of weights."""
+    """Macro-F1 for each row of weights. Each counts all the classes that occur in either array."""
     classes = sparse.eye_array(max(gold.max(), predicted.max()) + 1, format="csr")
     truth, answer = classes[gold], classes[predicted]
     hits, both = weights @ (truth * answer), weights @ (truth + answer)
-    return np.asarray((2 * hits / np.maximum(both, 1)).sum(axis=1) / (both > 0).sum(axis=1))
+    return np.asarray(
+        (2 * hits / np.maximum(both, 1)).sum(axis=1) / len(np.union1d(gold, predicted))
+    )
 
 
 def macro_f1(gold: Array, predicted: Array) -> Estimate:
     """Macro-F1, with a bootstrap over rows."""
-    classes = np.union1d(gold, predicted)
+    classes, said = np.union1d(gold, predicted), np.unique(predicted)
     pairs, counts = np.unique([gold, predicted], axis=1, return_counts=True)
-    # The bootstrap also draws from one imagined hit and one miss, shared among the classes.
-    # Without them a few rows, all right, would give an interval of no width.
-    truth, answer = np.c_[pairs, [classes, classes], [classes, np.roll(classes, 1)]]
-    imagined = np.full(2 * len(classes), 1 / len(classes))
+    # The bootstrap also draws from one imagined hit and one miss, shared among the classes that
+    # were predicted. Without them a few rows, all right, would give an interval of no width.
+    others = np.roll(classes, 1)[np.searchsorted(classes, said)]
+    truth, answer = np.c_[pairs, [said, said], [others, said]]
+    imagined = np.full(2 * len(said), 1 / len(said))
     shares = np.r_[counts, imagined] / (len(gold) + 2)
     drawn = np.random.RandomState(0).multinomial(len(gold), shares, RESAMPLES)
     weights = np.vstack([np.r_[counts, 0 * imagined], drawn])

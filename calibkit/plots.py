@@ -464,6 +464,6 @@ def checking(
     count = metrics.rows_to_check(expected)
     title = (
         f"Checking {count:,} of {len(expected):,} predictions should take the rest from "
-        f"{expected[0]:.0%} to {min(expected[count], max(expected[0], 0.99)):.0%} right"
+        f"{min(expected[0], 0.99):.0%} to {min(expected[count], 0.99):.0%} right"
     )
     return finish([ax], title, source)

@@ -181,8 +181,8 @@ def tidy(label: str) -> str:
 
 
 def canonical(label: str) -> str:
-    """The same for labels that differ only in case or spaces, or as 1 and 1.0."""
-    text = tidy(unicodedata.normalize("NFC", label)).casefold()
+    """The same for labels that differ only in case, spaces or letter width, or as 1 and 1.0."""
+    text = tidy(unicodedata.normalize("NFKC", label)).casefold()
     return re.sub(r"^([+-]?\d+)(\.0+|,00?)$", r"\1", text)
 
 

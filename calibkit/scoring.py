@@ -176,6 +176,7 @@ def gather(
     *,
     unlabeled: Sequence[Text] = (),
     spare: Sequence[Example] = (),
+    reviewed: Sequence[bool] | None = None,
     class_prior: Scores | None = None,
     hidden: bool = True,
 ) -> Evidence:
@@ -230,6 +231,7 @@ def gather(
         spare_labels=lambda: labels(of_each_class()),
         labelled=lambda: known().scores,
         labelled_labels=lambda: labels([*prompt.examples, *spare]),
+        reviewed=lambda: reviewed,
         catch_all=lambda: catch_alls(prompt),
         class_prior=lambda: class_prior,
         **states,

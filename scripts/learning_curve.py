@@ -126,7 +126,7 @@ def measures(fitted: CalibratedPrompt, inputs: list[Any], gold: Any) -> dict[str
     evidence = fitted.evidence
     agrees = fitted.left_out.argmax(axis=1) == evidence.labelled_labels
     near, (promised, checked) = np.abs(confidence - 0.9) <= 0.05, trust.checking(confidence)
-    fair = testable(evidence.labelled, evidence.labelled_labels, len(evidence.example_labels))
+    fair = testable(evidence)
     return {
         "accuracy": right.mean(),
         "estimate": agrees[fair].mean() if fair.any() else None,

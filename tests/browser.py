@@ -290,43 +290,67 @@ def mix_explorer(widget, folder):
         widget.choose("Model", label="gpt2")
 
 
+class TableWidget(Widget):
+    """The table panel. Each step waits for the panel's answer, since that may move its controls."""
+
+    def __init__(self, element, folder):
+        super().__init__(element)
+        self.folder = folder
+
+    def beside(self, name):
+        return self.element.locator(f".beside-{name}")
+
+    def upload(self, name, said):
+        with self.page.expect_file_chooser() as chooser:
+            self.press("Upload")
+        chooser.value.set_files(self.folder / name)
+        expect(self.beside("upload")).to_contain_text(said)
+
+    def save(self, click):
+        with self.page.expect_download() as started:
+            click()
+        started.value.save_as(self.folder / started.value.suggested_filename)
+        return self.folder / started.value.suggested_filename
+
+    def download(self):
+        path = self.save(lambda: self.press("Download"))
+        expect(self.beside("download")).to_contain_text(f"Sent {path.name}")
+        return path
+
+    def label(self, line, label, said="Saved."):
+        self.choose(f"Line {line}", label=label)
+        mine = self.page.get_by_label(f"Line {line}", exact=True)
+        expect(self.element.locator(".doubtful").filter(has=mine)).to_contain_text(said)
+
+    def find(self, line):
+        self.type("Find a row", str(line))
+        expect(self.element.locator(".listed")).to_contain_text("Found")
+        expect(self.element.locator(".doubtful").first).to_contain_text(f"Line {line}")
+
+
 def table_panel(widget, folder):
     """From an upload, through two rounds of corrections, to a download."""
-    element, result = widget.element, widget.element.locator(".summary").last
-
-    def upload(name):
-        with widget.page.expect_file_chooser() as chooser:
-            widget.press("Upload")
-        chooser.value.set_files(folder / name)
-        expect(widget.summary.first).to_contain_text(name)
-
-    def download():
-        with widget.page.expect_download() as started:
-            element.get_by_role("link").click()
-        started.value.save_as(folder / started.value.suggested_filename)
-        return folder / started.value.suggested_filename
-
+    widget, element = TableWidget(widget.element, folder), widget.element
     (folder / "huge.csv").write_text("text\n" + "Some words.\n" * 1_000_000)
-    upload("huge.csv")
-    expect(widget.summary.first).to_contain_text("over the limit of 9 MB")
+    widget.upload("huge.csv", "over the limit of 9 MB")
     rows = "no;note;mood\n007;Lovely day;1\n008;Awful day;0\n009;So happy;1\n"
     (folder / "mine.csv").write_text(rows + f"010;So sad;0\n011;={MARKUP};\n")
-    upload("mine.csv")
-    expect(widget.summary.first).to_contain_text("mine.csv has 5 rows")
+    widget.upload("mine.csv", "mine.csv has 5 rows")
     widget.choose("Text column", label="note")
     widget.type("Classes", "0=<i>sad</i>,1=happy")
     widget.press("Preview")
     expect(widget.prompt).to_contain_text("Text: So sad\nLabel: <i>sad</i>")
     element.get_by_role("button", name="Classify").press("Enter")
-    with download().open(encoding="utf-8-sig") as file:
+    expect(widget.beside("run")).to_contain_text("The result is below")
+    with widget.download().open(encoding="utf-8-sig") as file:
         last = list(csv.DictReader(file, delimiter=";"))[-1]
     assert (last["no"], last["note"]) == ("011", f"'={MARKUP}") and last["final"] in ("0", "1")
     assert element.locator("img[src=x]").count() == 0
     widget.press("Diagnose")
-    expect(result).to_contain_text("too few labelled rows")
+    expect(widget.beside("run")).to_contain_text("too few labelled rows")
     report, requests = widget.page.context.browser.new_page(), []
     report.on("request", lambda request: requests.append(request.url))
-    report.goto(download().as_uri())
+    report.goto(widget.save(element.get_by_role("link").click).as_uri())
     expect(report.locator("pre")).to_contain_text("<i>sad</i>")
     assert report.locator("pre i").count() == 0 and len(requests) == 1
     assert report.locator("img").evaluate("image => image.naturalWidth") > 0
@@ -335,37 +359,34 @@ def table_panel(widget, folder):
     news = calibkit.load_task("sample_news").test[:80].reset_index(drop=True)
     sheet = news.assign(label=news["label"].where(news.index < 40))
     sheet.to_excel(folder / "news.xlsx", index=False)
-    upload("news.xlsx")
+    widget.upload("news.xlsx", "news.xlsx has 80 rows")
     expect(widget.control("Classes")).to_have_value("")
     expect(widget.control("Examples")).to_have_value("the usual number")
     expect(widget.control("First row")).to_have_value("(find it)")
-    expect(element.get_by_role("link")).to_have_count(0)
+    expect(element.get_by_role("button", name="Download")).to_be_hidden()
     element.get_by_role("button", name="Classify").dblclick()
     expect(element.locator(".rows tbody tr")).to_have_count(80)
     expect(element.locator("img")).to_have_attribute("alt", re.compile(r"Checking \d+ of 40"))
-    chosen = []
+    chosen, menus = [], element.locator(".doubtful .widget-dropdown label")
     for _ in range(2):
-        menus = element.locator(".doubtful")
-        lines = [
-            int(text.split()[1])
-            for text in menus.locator(".widget-dropdown label").all_inner_texts()
-        ]
+        expect(menus).to_have_text([re.compile(r"Line \d+")] * 10)
+        lines = [int(text.split()[1]) for text in menus.all_inner_texts()]
         assert not set(lines) & set(chosen)
         for line in [line for line in lines if line > 41][:3]:
-            widget.choose(f"Line {line}", label=news["label"][line - 2])
+            widget.label(line, news["label"][line - 2])
             chosen.append(line)
         widget.press("Learn from my labels")
         expect(element.locator(".log")).to_contain_text(f"from {40 + len(chosen)} labels")
-        expect(widget.control(f"Line {chosen[-1]}")).to_have_count(0)
-        expect(element).to_contain_text(re.compile(r"Your labels changed \d+ other answer"))
+        expect(element.locator(".saved")).to_have_count(0)
+        expect(widget.beside("learn")).to_contain_text(re.compile(r"changed \d+ other answer"))
     widget.photograph("table_panel")
-    widget.choose("Examples", label="4")
-    expect(element.locator(".outdated")).to_be_visible()
-    table = calibkit.read_table(path := download())
+    table = calibkit.read_table(path := widget.download())
     assert path.name == "news_classified.xlsx" and list(table["text"]) == list(news["text"])
     known = table["final_source"] != "prediction"
     assert list(table.index[known]) == [*range(40), *sorted(line - 2 for line in chosen)]
     assert list(table["final"][known]) == list(news["label"][known]) and len(chosen) == 6
+    widget.choose("Examples", label="4")
+    expect(element.locator(".outdated")).to_be_visible()
 
 
 WIDGETS = {

@@ -8,6 +8,7 @@ from hypothesis import settings
 import calibkit
 from calibkit import cli
 from tests.parts import Oracle, needs, save_tiny
+from tests.sheets import run, scored  # noqa: F401 - fixtures
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -58,7 +59,7 @@ def command(monkeypatch, capsys, tmp_path):
     """Run the command line in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
 
-    def run(*words):
+    def call(*words):
         capsys.readouterr()
         monkeypatch.setattr(sys, "argv", ["calibkit", *map(str, words)])
         with pytest.raises(SystemExit) as stop:
@@ -66,4 +67,4 @@ def command(monkeypatch, capsys, tmp_path):
         out, err = capsys.readouterr()
         return SimpleNamespace(status=stop.value.code, out=out, err=err)
 
-    return run
+    return call

@@ -125,6 +125,12 @@ def test_a_few_right_rows_leave_macro_f1_in_doubt():
     assert few.value == many.value == 1 and few.low < 0.6 and many.low > 0.98
 
 
+def test_always_one_answer_never_gets_more_macro_f1_than_one_class_is_worth():
+    gold = np.repeat([0, 1, 2, 3], [26, 2, 1, 1])
+    value, low, high = metrics.macro_f1(gold, np.zeros(30, int))
+    assert low < value == pytest.approx(2 * 26 / 56 / 4) and value < high <= 1 / 4
+
+
 def test_intervals_match_hand_calculations():
     assert metrics.accuracy(np.arange(10) < 8) == pytest.approx((0.8, 0.490, 0.943), abs=1e-3)
     assert metrics.mean([0.1, 0.2, 0.3]) == pytest.approx((0.2, -0.0484, 0.4484), abs=1e-4)

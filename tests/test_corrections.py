@@ -3,71 +3,33 @@
 import io
 import os
 import re
-import shlex
-import subprocess
-from html import unescape
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from calibkit import CalibkitWarning, FewShotClassifier, TableJob, findings, read_table
-from calibkit.models.local import LocalModel
-from calibkit.own_data import trust
-from calibkit.tables import write_table
-from calibkit.widgets.own_table import TablePanel, in_controls
-from tests.parts import ROOT
-from tests.test_tables import book
-
-OURS = ["predicted", "confidence", "p_bad", "p_good", "final", "final_source", "review_rank"]
-SHEET = pd.DataFrame(
-    {
-        "text": [f"{'-' * (n % 5 == 0)}film number {n}" for n in range(60)],
-        "label": [["bad", "good"][n % 2] if n < 44 else "" for n in range(60)],
-    }
+from calibkit import (
+    CalibkitError,
+    CalibkitWarning,
+    FewShotClassifier,
+    TableJob,
+    automatic,
+    findings,
 )
-
-
-@pytest.fixture
-def scored(monkeypatch, tmp_path):
-    """The contexts that the model is given. Each test runs in an empty folder."""
-    monkeypatch.chdir(tmp_path)
-    contexts, score = [], LocalModel._score
-
-    def counted(model, given, *more):
-        contexts.extend(given)
-        return score(model, given, *more)
-
-    monkeypatch.setattr(LocalModel, "_score", counted)
-    return contexts
-
-
-@pytest.fixture
-def run(tiny, scored):
-    def classify(table, name="in.csv", out="out.csv", own=True, **options):
-        if table is not None and name.endswith(".csv"):
-            table.to_csv(name, index=False)
-        elif table is not None:
-            write_table(name, list(table), table.to_numpy().tolist())
-        scored.clear()
-        options = {"examples": name if own else None} | options
-        job = TableJob(name, model=tiny, log=io.StringIO(), **options)
-        summary, result = job.classify(out), read_table(out)
-        result["text"] = result["text"].str.removeprefix("'")
-        result.attrs = {"summary": " ".join(summary.split()), "log": job.log.getvalue()}
-        return result
-
-    return classify
-
-
-def other(label):
-    return {"bad": "good", "good": "bad"}[label]
+from calibkit.calibration import probe
+from calibkit.own_data import trust
+from calibkit.own_data.dataset import read_dataset
+from calibkit.own_data.diagnose import _folds
+from calibkit.own_data.prompter import Prompter
+from calibkit.tables import write_table
+from tests.sheets import OURS, RECORD, SHEET, other
+from tests.test_tables import book
 
 
 def test_final_holds_the_label_or_the_prediction_and_the_examples_are_marked(run, tiny):
     table = run(SHEET)
-    assert list(table) == ["text", "label", *OURS]
+    assert list(table) == ["text", "label", *OURS, RECORD]
     assert list(table["final"]) == [*SHEET["label"][:44], *table["predicted"][44:]]
     assert sorted(table["review_rank"].astype(int)) == list(range(1, 61))
     marked = table[table["final_source"].str.contains("example")].sort_values("final_source")
@@ -81,10 +43,12 @@ def test_the_estimate_is_of_the_rows_beyond_the_prompt_each_without_its_label(ru
     tested = table[table["final_source"] == "label"]
     share = (tested["label"] == tested["predicted"]).mean()
     summary = table.attrs["summary"]
-    assert "On 36 labelled rows" in summary and f"after calibration {share:.0%} (" in summary
+    assert "On 36 labelled rows" in summary and f"learnt from 44 labels {share:.0%} (" in summary
     assert share < 0.8  # a random model could get more right only by seeing their labels
-    assert (
-        "commonest class 50%" in summary and "too low" in summary and "Check the first" in summary
+    assert "commonest class 50%" in summary
+    confidence = table["confidence"][44:].astype(float).mean()
+    assert summary.startswith(
+        f"Wrote 60 rows to out.csv. About {confidence:.0%} of the predictions"
     )
     row = tested.index[0]
     flipped = table.assign(
@@ -97,7 +61,7 @@ def test_the_estimate_is_of_the_rows_beyond_the_prompt_each_without_its_label(ru
 def test_one_row_gives_no_percentage(run, method):
     summary = run(SHEET[:9], calibration=method).attrs["summary"]
     assert "On 1 labelled row beyond" in summary and "too few to estimate" in summary
-    assert " to 100" not in summary and "Check" not in summary
+    assert " to 100" not in summary and "About" not in summary
 
 
 def test_many_classes_with_one_label_each_get_no_estimate(run):
@@ -106,9 +70,9 @@ def test_many_classes_with_one_label_each_get_no_estimate(run):
     assert "should be right" not in summary["summary"]
 
 
-def test_contextual_gives_the_classifiers_answers_and_the_released_columns(run, tiny):
+def test_contextual_gives_the_classifiers_answers(run, tiny):
     table, sheet = run(SHEET[1:5], calibration="contextual"), SHEET[1:5]
-    assert list(table) == ["text", "label", *OURS[:4]]
+    assert list(table) == ["text", "label", *OURS, RECORD]
     instruction = "Classify each text as one of: bad, good."
     fitted = FewShotClassifier(tiny, instruction=instruction, shots=4)
     expected = fitted.fit(sheet["text"], sheet["label"]).predict_proba(sheet["text"])
@@ -144,7 +108,7 @@ def test_an_output_comes_back_under_any_name_and_no_text_is_scored_again(run, sc
 def test_editing_or_adding_a_row_costs_that_row_only(run, scored):
     table = run(SHEET)
     table.loc[55, "text"] = "an edited text"
-    table.loc[60] = ["a new text", "good", *[""] * 7]
+    table.loc[60] = ["a new text", "good", *[""] * 8]
     assert len(run(table[::-1])) == 61
     assert sorted(context.rpartition("Text: ")[2] for context in scored) == [
         "a new text\nLabel:",
@@ -163,7 +127,7 @@ def test_a_correction_typed_over_our_answer_is_learnt_and_lasts(run, column):
 
 
 @pytest.mark.parametrize(
-    "form", ["{:.0%}".format, lambda p: f"{p:.2f}".replace(".", ","), "x".format]
+    "form", ["{:.0%}".format, lambda p: f"{p:.2f}".replace(".", ","), "{:.1f}".format]
 )
 def test_reformatted_numbers_are_not_taken_for_corrections(run, form):
     table = run(SHEET)
@@ -171,24 +135,11 @@ def test_reformatted_numbers_are_not_taken_for_corrections(run, form):
     assert run(saved).equals(table)
 
 
-def test_where_final_and_the_label_differ_the_line_and_the_value_are_named(run):
-    table = run(SHEET)
-    row = table.index[table["final_source"] == "label"][0]
-    table.loc[row, "final"] = typed = other(table["label"][row])
-    with pytest.warns(CalibkitWarning, match=f"line {row + 2} had '{typed}'"):
-        table = run(table)
-    table.loc[50, ["label", "final"]] = table["final"][50], other(table["final"][50])
-    with pytest.warns(CalibkitWarning, match="line 52: the correction differs from the label"):
-        assert run(table)["final"][50] == table["final"][50]
-
-
 def test_a_users_own_columns_stay_apart_from_ours_in_every_round(run):
     table = run(SHEET.assign(final="mine", p_bad="too"))
     again = run(table)
     assert list(again) == list(table) and {"final_2", "p_bad_2"} < set(again)
     assert set(again["final"]) == {"mine"} and set(again["p_bad"]) == {"too"}
-    partial = run(run(SHEET).drop(columns="review_rank"))
-    assert {"final", "final_2", "predicted", "predicted_2"} < set(partial)
 
 
 def test_a_zero_shot_output_learns_from_labels_typed_into_final(run, scored):
@@ -239,72 +190,78 @@ def test_500_different_labels_are_probably_the_wrong_column(tiny):
         TableJob(rows, examples=rows, model=tiny).preview()
 
 
-def upload(panel, name, content):
-    panel.upload._handle_custom_msg({"name": name}, [content])
+def accuracy_row(table, name):
+    return re.search(rf" {name} (\d+% \(.*?\))", table.attrs["summary"])[1]
 
 
-def csv_of(table):
-    return table.to_csv(index=False).encode()
+def test_calibration_gets_no_credit_for_what_the_labels_taught(run):
+    learnt, plain = run(SHEET), run(SHEET, calibration="contextual")
+    for name, table in (("calibrated", plain), ("learnt from 44 labels", learnt)):
+        tested = table[table["final_source"] == "label"]
+        share = (tested["label"] == tested["predicted"]).mean()
+        assert accuracy_row(learnt, name).startswith(f"{share:.0%} (")
+    assert accuracy_row(learnt, "uncalibrated") == accuracy_row(plain, "uncalibrated")
+    assert "learnt" not in plain.attrs["summary"]
 
 
-@pytest.mark.parametrize("rounds", [0, 1])
-def test_the_panels_command_and_python_run_anywhere_and_give_its_table(tiny, scored, rounds):
-    panel = TablePanel(tiny)
-    upload(panel, "it's mine.csv", csv_of(SHEET[20:]))
-    panel.controls["labels"].value, panel.controls["header"].value = "bad=it's bad,good", True
-    panel.buttons["Classify"].click()
-    for _ in range(rounds):
-        next(iter(panel.review.menus.values())).value = "good"
-        panel.review.learn.click()
-    (out,) = Path("my_tables").absolute().glob("*/*_classified.csv")
-    expected, blocks = read_table(out), re.findall(r"(?s)<pre.*?>(.*?)</pre>", panel.rows.value)
-    shell, python = map(unescape, blocks)
-    out.unlink()
-    subprocess.run(shlex.split(shell), cwd="/", check=True) if rounds else exec(python, {})
-    assert read_table(out).equals(expected) and "did not work" not in panel.view.text
-
-
-def test_the_panel_classifies_unlabelled_texts_once_and_marks_an_old_result(tiny, scored):
-    panel = TablePanel(tiny)
-    upload(panel, "texts.txt", "\n".join(SHEET["text"][1:5]).encode())
-    panel.buttons["Classify"].click()
-    assert "fill in “Classes”" in panel.view.text and not panel.result.value
-    panel.controls["labels"].value = "good, bad"
-    panel.buttons["Classify"].click()
-    result, (out,) = panel.result.value, Path("my_tables").glob("*/*_classified.csv")
-    assert set(read_table(out)["final_source"]) == {"prediction"} and not panel.outdated.value
-    out.unlink()
-    panel.buttons["Classify"].click()
-    assert not out.exists()
-    panel.controls["shots"].value = 4
-    assert panel.result.value == result and "Out of date" in panel.outdated.value
-    upload(panel, "texts.txt", csv_of(SHEET))
-    assert not panel.result.value and not panel.controls["labels"].value
-
-
-def test_the_panel_gives_a_workbook_back_with_its_other_sheets(tiny, scored):
-    panel = TablePanel(tiny)
-    upload(
-        panel,
-        "b.xlsx",
-        book(Notes=[["a", "b"], ["c", "d"]], Rows=[list(SHEET), *SHEET.to_numpy().tolist()]),
+@pytest.mark.parametrize("column", ["final", "label"])
+def test_labels_from_reviewing_are_learnt_from_but_never_tested_on(run, monkeypatch, column):
+    fitted_on, temperature = [], probe.temperature
+    monkeypatch.setattr(
+        probe, "temperature", lambda *got: fitted_on.append(len(got[1])) or temperature(*got)
     )
-    assert "“Sheet”" in panel.view.text
-    panel.controls["sheet"].value = "Rows"
-    panel.buttons["Classify"].click()
-    row, menu = next(iter(panel.review.menus.items()))
-    menu.value = typed = other(SHEET["label"][row] or "bad")
-    panel.review.learn.click()
-    (out,) = Path("my_tables").glob("*/b_classified.xlsx")
-    assert read_table(out, sheet="Rows")["final"][row] == typed
-    assert read_table(out, sheet="Notes", header=True).to_numpy().tolist() == [["c", "d"]]
+    table = run(SHEET)
+    table.loc[44:53, column] = table["final"][44:54].map(other)
+    for _ in range(2):
+        table = run(table)
+        assert "On 36 labelled rows" in table.attrs["summary"]
+        assert "learnt from 54 labels" in table.attrs["summary"]
+        assert sorted(table["review_rank"][44:54].astype(int)) == list(range(51, 61))
+    assert fitted_on == [36] * 3
 
 
-def test_no_message_that_the_panel_can_meet_keeps_a_flag():
-    files = [*(ROOT / "calibkit").glob("tables/*.py"), *(ROOT / "calibkit").glob("own_data/*.*")]
-    text = "".join(path.read_text() for path in [*files, ROOT / "calibkit/scoring.py"])
-    never_set = {"--examples", "--examples-sheet", "--limit", "--prompts", "--rows", "--seed"}
-    assert set(re.findall(r"--[a-z][a-z-]+", in_controls(text))) == never_set | {"--separator"}
+def test_a_diagnosis_tests_on_no_label_from_reviewing(run, tiny):
+    table = run(SHEET)
+    table.loc[44:59, "final"] = table["final"][44:].map(other)
+    job = TableJob(table, examples=table, model=tiny, log=io.StringIO())
+    folds = _folds(Prompter(read_dataset(job), job), 100)
+    tested = {one.values[0] for fold in folds for one in fold.held_out}
+    assert len(tested) == 36 and tested < set(SHEET["text"][:44])
+    assert "Try another model" in job.diagnose("report.html", prompts=1)
+    assert "learnt from 60 labels (auto)" in Path("report.html").read_text()
+
+
+def test_corrections_are_never_crowded_out_of_the_labels_to_learn(run, tiny, monkeypatch):
+    table = run(SHEET)
+    table.loc[50:54, "final"] = table["final"][50:55].map(other)
+    monkeypatch.setattr(automatic, "MOST_LABELS", 15)
+    job = TableJob(table, examples=table, model=tiny, log=io.StringIO())
+    learnt = {one.values[0] for one in Prompter(read_dataset(job), job).further(quick=False)}
+    assert len(learnt) == 7 + 5 and set(SHEET["text"][50:55]) < learnt
+
+
+def test_someone_who_began_with_no_labels_gets_an_estimate_from_a_whole_random_sample(run, tiny):
+    table = run(SHEET[["text"]], own=False, labels="good,bad")
+    sample = table.index[table[RECORD].str.contains("sample")]
+    assert len(sample) == 30 and "label the 30 rows" in table.attrs["summary"]
+    table["label"] = pd.Series(["bad", "good"] * 30).where(table.index.isin(sample[1:]), "")
+    table = run(table[::-1])[::-1].reset_index(drop=True)
+    assert "label the 1 row" in table.attrs["summary"] and "%" not in table.attrs["summary"][:200]
+    with pytest.raises(CalibkitError, match="all came from reviewing"):
+        TableJob(table, model=tiny, log=io.StringIO()).diagnose("report.html")
+    assert "About" not in run(table[table["label"] != ""]).attrs["summary"]
+    table.loc[sample[0], "label"] = "good"
+    for _ in range(2):
+        table = run(table)
+        assert "About" in table.attrs["summary"] and "On 30 labelled" in table.attrs["summary"]
+
+
+def test_next_months_rows_learn_from_this_months_output(run):
+    table = run(SHEET)
+    table.loc[50, "final"] = other(table["final"][50])
+    table.to_csv("may.csv", index=False)
+    june = run(pd.DataFrame({"text": [f"new film {n}" for n in range(9)]}), examples="may.csv")
+    assert "learnt from 45 labels" in june.attrs["summary"] and "On 36" in june.attrs["summary"]
 
 
 def test_the_recorded_curve_meets_its_targets():

@@ -15,7 +15,7 @@ from calibkit.own_data.diagnose import _folds, _variants
 from calibkit.own_data.prompter import Prompter
 from tests.test_tables import CLEAN, HEADER, ROWS, WAYS, book, delimited, save
 
-FINAL = ["final", "final_source", "review_rank"]
+FINAL = ["final", "final_source", "review_rank", "calibkit_record"]
 MANY = [["text", "label"], *([f"film number {n}", ["bad", "good"][n % 2]] for n in range(150))]
 
 
@@ -69,7 +69,7 @@ def test_codes_get_words_in_the_prompt_and_stay_codes_in_the_output(run):
     result = run(rows, "--labels", "0=negative,1=positive", "--show-prompt")
     assert "Text: Great stuff\nLabel: positive\n\n" in result.out
     assert set(result.table["predicted"]) <= {"0", "1"}
-    assert list(result.table)[-5:-3] == ["p_0", "p_1"]
+    assert list(result.table)[-6:-4] == ["p_0", "p_1"]
     assert "text from 'Review', labels from 'Liked'" in result.err
 
 
@@ -114,7 +114,7 @@ def test_the_users_own_columns_of_our_names_are_kept(run):
     table = run(
         [["text", "label", "predicted", "p_a"], ["One", "a", "x", "y"], ["Two", "b", "z", "w"]]
     ).table
-    assert list(table)[2:-3] == ["predicted", "p_a", "predicted_2", "confidence", "p_a_2", "p_b"]
+    assert list(table)[2:-4] == ["predicted", "p_a", "predicted_2", "confidence", "p_a_2", "p_b"]
     assert list(table["predicted"]) == ["x", "z"]
 
 
@@ -143,7 +143,7 @@ def test_accuracy_leaves_out_the_examples_and_their_duplicates(run, tmp_path):
     result = run([*MANY[:22], ["FILM  number 1", "good"]], "--examples", "ex.csv", own=False)
     rest = result.table[2:-1]
     assert "On 19 labelled rows" in result.out
-    assert f"after calibration {(rest['label'] == rest['predicted']).mean():.0%}" in " ".join(
+    assert f" calibrated {(rest['label'] == rest['predicted']).mean():.0%}" in " ".join(
         result.out.split()
     )
     assert "always the commonest class 53%" in " ".join(result.out.split())
@@ -191,7 +191,7 @@ def test_an_interrupted_job_resumes_and_after_a_failed_write_only_writes(run, mo
     monkeypatch.setattr(LocalModel, "_score", counted)
     assert run(MANY).status == 130
     with monkeypatch.context() as patch:
-        patch.setattr(sys.modules["calibkit.own_data.classify"], "write_back", full_disk)
+        patch.setattr(sys.modules["calibkit.own_data.output"], "write_back", full_disk)
         assert run(MANY).status == 2
     np.testing.assert_allclose(numbers(run(MANY).table), numbers(expected), atol=1e-4)
     assert calls == [3, 128, 22, 22]

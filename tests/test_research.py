@@ -196,10 +196,28 @@ def test_findings_and_plots_take_any_methods_classes_and_words(tiny, tmp_path):
 
 def test_a_cache_stays_within_its_size_and_never_unpickles(monkeypatch):
     monkeypatch.setattr(cache, "SIZE_LIMIT", 500_000)
-    kept = cache.Cache("small")
     for number in range(200):
+        kept = cache.Cache("small")
         kept.put({str(number): bytes(10_000)})
-    assert kept.get("0") is None and kept.get("199") == bytes(10_000)
+    assert kept.get("199") == bytes(10_000)
     assert kept._disk.volume() < 700_000
     kept._disk.set("pickled", {"an": "object"})
     assert kept.get("pickled") is None
+
+
+def test_a_job_a_little_larger_than_the_cache_gets_most_of_its_work_back(monkeypatch):
+    def hits(keys):
+        kept, found = cache.Cache("small"), 0
+        for key in keys:
+            if kept.get(key):
+                found += 1
+            else:
+                kept.put({key: bytes(10_000)})
+        return found
+
+    monkeypatch.setattr(cache, "SIZE_LIMIT", 2_000_000)
+    job, another = ([f"{name}{number}" for number in range(210)] for name in "ab")
+    assert hits(another) == hits(job) == 0
+    assert hits(job) > 170
+    assert hits(another[:10]) == 0 and hits(another[:10]) == 10
+    assert hits(job) > 140

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from calibkit import CalibkitError, CalibkitWarning, read_table
 from calibkit.own_data.dataset import Options, read_dataset
-from calibkit.tables import check_fits, load_table, read, workbook, write_table
+from calibkit.tables import check_fits, load_table, read, write_table
 from calibkit.tables import table as limits
 from calibkit.tables.write import write_back
 from tests.parts import ROOT
@@ -219,9 +219,10 @@ def test_text_that_spills_into_unnamed_columns_is_reported_and_kept(tmp_path):
     assert table.texts(1) == ["Hello", "One, two,three", "Win"]
 
 
-def test_a_doubtful_header_is_reported_and_can_be_settled(tmp_path):
-    with pytest.warns(CalibkitWarning, match="line 1: took this for the header"):
-        assert len(cells(tmp_path, "a.csv", "Ann,Oslo\nBo,Rome\n")) == 2
+def test_a_doubtful_header_is_refused_and_can_be_settled(tmp_path):
+    with pytest.raises(CalibkitError, match=r"line 1 .* names or data.* --no-header"):
+        cells(tmp_path, "a.csv", "Ann,Oslo\nBo,Rome\n")
+    assert len(cells(tmp_path, "a.csv", "Ann,Oslo\nBo,Rome\n", header=True)) == 2
     assert len(cells(tmp_path, "a.csv", "Ann,Oslo\nBo,Rome\n", header=False)) == 3
 
 
@@ -260,7 +261,7 @@ def test_size_limits_are_enforced(tmp_path):
         read_table(tmp_path / "big.csv")
     with zipfile.ZipFile(tmp_path / "big.xlsx", "w") as archive:
         archive.writestr("xl/worksheets/sheet1.xml", "x")
-        archive.filelist[0].file_size = workbook.MAX_UNPACKED_BYTES + 1
+        archive.filelist[0].file_size = limits.MAX_UNPACKED_BYTES + 1
     with pytest.raises(CalibkitError, match="unpacks to over the limit"):
         read_table(tmp_path / "big.xlsx")
 

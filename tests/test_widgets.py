@@ -3,6 +3,7 @@ import re
 from functools import partial
 
 import nbformat
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -10,6 +11,9 @@ import calibkit
 from calibkit import widgets
 from calibkit.widgets.own_table import TablePanel
 from tests import browser
+from tests.sheets import SHEET
+from tests.test_returned import corrections
+from tests.test_tables import book
 
 USES = list(dict.fromkeys(use for uses in browser.WIDGETS.values() for use in uses))
 SETUP = """import calibkit
@@ -31,15 +35,30 @@ MAKERS = {
 }
 
 
-@pytest.fixture(scope="module")
-def panels(tmp_path_factory):
-    """Every widget, in one notebook with one kernel."""
-    folder = tmp_path_factory.mktemp("lab")
-    cells = [SETUP, *(MAKERS[use.__name__] for use in USES)]
+def write_notebook(path, cells):
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-    nbformat.write(notebook, folder / "all.ipynb")
-    with browser.chromium() as page, browser.jupyterlab(folder) as (_, address):
+    nbformat.write(notebook, path)
+
+
+@pytest.fixture(scope="module")
+def first_page():
+    with browser.chromium() as page:
+        yield page
+
+
+@pytest.fixture
+def page(first_page):
+    with first_page.context.browser.new_page(viewport=first_page.viewport_size) as another:
+        yield another
+
+
+@pytest.fixture(scope="module")
+def panels(first_page, tmp_path_factory):
+    """Every widget, in one notebook with one kernel."""
+    folder, page = tmp_path_factory.mktemp("lab"), first_page
+    write_notebook(folder / "all.ipynb", [SETUP, *(MAKERS[use.__name__] for use in USES)])
+    with browser.jupyterlab(folder) as (_, address):
         page.goto(address("lab"))
         found = browser.run_all(page, "all.ipynb").locator(".calibkit")
         browser.expect(found).to_have_count(len(USES))
@@ -51,12 +70,60 @@ def test_a_widget_responds_in_a_browser(panels, use, tmp_path):
     use(browser.Widget(panels.nth(USES.index(use))), tmp_path)
 
 
+def test_the_table_panel_loses_no_label_in_a_browser(page, tiny_folder, tmp_path):
+    rows = [list(SHEET), *SHEET.to_numpy().tolist()]
+    (tmp_path / "b.xlsx").write_bytes(book(May=rows, June=rows, Sums=[["=1+1"]]))
+    source = f"{SETUP.partition('model, task')[0]}TablePanel(calibkit.load_model({tiny_folder!r}))"
+    for name in ("first", "second"):  # each has a kernel of its own
+        write_notebook(tmp_path / f"{name}.ipynb", [source])
+
+    def open_sheet(name, button):
+        widget.type("Sheet", name)
+        browser.expect(widget.element.locator(".summary")).to_contain_text(["b.xlsx has 6"])
+        browser.expect(widget.element.locator(".listed")).to_be_hidden()
+        widget.press(button)
+        browser.expect(widget.beside("run")).to_contain_text(f"b_xlsx_{name}")
+
+    def downloaded(**options):
+        return corrections(calibkit.read_table(widget.download(), **options))
+
+    with browser.jupyterlab(tmp_path) as (_, address):
+        page.goto(address("lab"))
+        panel = browser.run_all(page, "first.ipynb").locator(".calibkit")
+        widget = browser.TableWidget(panel, tmp_path)
+        widget.upload("b.xlsx", "Choose one with “Sheet”")
+        open_sheet("May", "Classify")
+        for line, label in ((2, "good"), (52, "good"), (53, "bad")):
+            widget.find(line)
+            widget.label(line, label)
+        widget.label(53, "(no choice)", "Undone.")
+        widget.choose("Save as", label=".csv")
+        widget.choose("Calibration method", label="contextual")
+        assert downloaded() == {0: "good", 50: "good"}
+        widget.press("Diagnose")
+        browser.expect(widget.beside("run")).to_contain_text("Download b_report.html")
+        open_sheet("June", "Classify")
+        assert downloaded(sheet="June") == {}
+
+        (tmp_path / "b.xlsx").write_bytes(
+            book(May=[rows[0], ["a new film", ""], *rows[1:]], June=rows, Sums=[["=1+1"]])
+        )
+        panel = browser.run_all(page, "second.ipynb").locator(".calibkit")
+        widget = browser.TableWidget(panel, tmp_path)
+        widget.upload("b.xlsx", "Choose one with “Sheet”")
+        open_sheet("May", "Continue")
+        browser.expect(panel.locator(".kept")).to_contain_text("2 labels chosen here")
+        widget.choose("Save as", label=".xlsx")
+        assert downloaded(sheet="May") == {1: "good", 51: "good"}
+    assert openpyxl.load_workbook(tmp_path / "b_classified.xlsx")["Sums"]["A1"].value == "=1+1"
+
+
 @pytest.mark.parametrize(
     "make, control",
     [
         *((widgets.PromptLab, name) for name in ("text", "words", "template", "content_free")),
         (partial(widgets.PromptLab, task="sample_facts"), "text"),
-        *((TablePanel, name) for name in ("file", "sheet", "encoding")),
+        *((TablePanel, name) for name in ("file", "sheet", "encoding", "delimiter")),
     ],
 )
 def test_odd_text_gives_a_sentence_or_a_result_and_the_control_lives_on(tiny, make, control):

@@ -58,6 +58,9 @@ class Evidence:
     """Their states in several layers: four at the answer, and four means over the text."""
 
     labelled_labels: NDArray[np.int64]
+    reviewed: NDArray[np.bool_] | None
+    """Which of them were labelled for being doubtful, and so are no fair test. None means none."""
+
     catch_all: NDArray[np.bool_]
     """For each class, whether "N/A" is a fair example of it, as it is of neutral and other."""
 
@@ -65,7 +68,8 @@ class Evidence:
     """Each class's share of the data if the user has stated it, and otherwise None."""
 
     def __init__(self, *, _lack: str = "", **sources: Callable[[], Any]) -> None:
-        self._sources, self._lack = {"class_prior": lambda: None} | sources, _lack
+        optional = dict.fromkeys(("class_prior", "reviewed"), lambda: None)
+        self._sources, self._lack = optional | sources, _lack
         self._values: dict[str, Any] = {}
 
     def __getattr__(self, name: str) -> Any:

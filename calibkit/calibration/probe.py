@@ -75,7 +75,7 @@ class Probe:
         inverse = np.linalg.inv(kernel + RIDGE * np.eye(len(kernel)))
         self._weights = inverse @ (targets - self._base(scores))
         left_out = targets - self._weights / inverse.diagonal()[:, None]
-        fair = testable(scores, labels, len(evidence.example_labels))
+        fair = testable(evidence)
         self._temperature = temperature(left_out[fair], labels[fair])
         # The rule learns the labels' own class mix, so a stated one has to take its place.
         prior, counts = evidence.class_prior, targets.sum(axis=0) + 1
@@ -127,14 +127,17 @@ class ScoresProbe(Probe):
         )
 
 
-def testable(scores: Scores, labels: np.ndarray, shown: int) -> np.ndarray:
+def testable(evidence: Evidence) -> np.ndarray:
     """Which labelled rows are a fair test when left out.
 
-    The prompt gives its examples' answers away. And if the label words are not scored, a class
-    whose only label is left out cannot be predicted at all.
+    The prompt gives its examples' answers away, and rows that were labelled for being doubtful are
+    harder than the rest. And if the label words are not scored, a class whose only label is left
+    out cannot be predicted at all.
     """
-    alone = (np.bincount(labels)[labels] == 1) & ~scores.any()
-    return np.asarray((np.arange(len(labels)) >= shown) & ~alone)
+    labels, reviewed = evidence.labelled_labels, evidence.reviewed
+    alone = (np.bincount(labels)[labels] == 1) & ~evidence.labelled.any()
+    fair = (np.arange(len(labels)) >= len(evidence.example_labels)) & ~alone
+    return np.asarray(fair if reviewed is None else fair & ~reviewed)
 
 
 def temperature(scores: Scores, labels: np.ndarray) -> float:

@@ -1,5 +1,6 @@
 """Finished work, kept so that nothing is computed or paid for twice."""
 
+import secrets
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +17,7 @@ from calibkit.files import cache_path, fingerprint
 from calibkit.models.protocol import Model
 
 SIZE_LIMIT = 4_000_000_000
-"""The bytes in each cache. Beyond that, the oldest entries go."""
+"""The bytes in each cache. Beyond that, entries are dropped at random to make room."""
 
 LABELS_PER_STEP = 256
 """Contexts times labels between two writes to the disk: a few seconds' work."""
@@ -38,12 +39,15 @@ class Cache:
     def __init__(self, name: str | None = None) -> None:
         self._name, self._memory = name, dict[str, bytes]()
         self._disk: Any = None
+        self._used: set[str] = set()
+        self._spare: list[str] | None = None
         with self._guarded():
-            options = {"size_limit": SIZE_LIMIT, "disk_min_file_size": SIZE_LIMIT}
+            options = {"eviction_policy": "none", "disk_min_file_size": SIZE_LIMIT}
             self._disk = name and diskcache.Cache(cache_path(name), disk=_BytesOnly, **options)
 
     def get(self, key: str) -> bytes | None:
         """What is kept under a key, if anything."""
+        self._used.add(key)
         with self._guarded():
             if self._disk is not None and key not in self._memory:
                 return self._disk.get(key)  # type: ignore[no-any-return]
@@ -53,11 +57,29 @@ class Cache:
         """Keep some values, all or none."""
         with self._guarded():
             if self._disk is not None:
-                with self._disk.transact():
-                    for key, value in values.items():
-                        self._disk.set(key, value)
+                self._used |= values.keys()
+                if self._make_room(sum(map(len, values.values()))):
+                    with self._disk.transact():
+                        for key, value in values.items():
+                            self._disk.set(key, value)
                 return
         self._memory |= values
+
+    def _make_room(self, size: int) -> bool:
+        """Drop entries that this job has not used, if there are enough, until `size` bytes fit.
+
+        Dropping the oldest would cost a large job, when it comes back, just those it needs next.
+        """
+        while self._disk.volume() + size > SIZE_LIMIT:
+            if self._spare is None:
+                keys = sorted(self._disk)  # they are hashes, and a text's entries sort together
+                start = secrets.randbelow(len(keys) + 1)
+                self._spare = keys[start:] + keys[:start]
+            if not self._spare:
+                return False
+            if (key := self._spare.pop()) not in self._used:
+                self._disk.delete(key)
+        return True
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

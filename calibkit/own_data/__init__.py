@@ -3,15 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
-from calibkit.errors import CalibkitError, whole_number
-from calibkit.files import PathLike, check_writable, replacing
-from calibkit.own_data.classify import classify
+from calibkit.errors import CalibkitError, counted, whole_number
+from calibkit.files import PathLike, check_writable
 from calibkit.own_data.dataset import Options, read_dataset
-from calibkit.own_data.diagnose import diagnose
+from calibkit.own_data.output import classify
 from calibkit.own_data.prompter import Prompter
-from calibkit.own_data.report import advise, report, verdict
+from calibkit.own_data.record import RECORD
+from calibkit.own_data.report import write_report
+from calibkit.own_data.summary import summary
 from calibkit.tables import check_fits
 
+_HOW_TO_SAMPLE = (
+    f'They have "sample" in the column {RECORD}. Type in your label column, or add one named '
+    '"label", and give the file back.'
+)
 MOST_PROMPTS = 1000
 
 
@@ -28,10 +33,13 @@ class TableJob(Options):
         The classes, or each class's word or synonyms for the model.
     text_column, label_column, sheet, examples_sheet : str or int, optional
         A name, or a number from 1. By default they are found, if that is plain.
+        `label_column` may also be "none".
     header : bool, optional
         Whether the first row names the columns.
     encoding : str, optional
         The encoding of text files. By default it is detected.
+    delimiter : str, optional
+        What separates the cells of text files, if not a comma, semicolon, tab or bar.
     separator : str
         What separates the cells of a .csv output.
     template, instruction, calibration, class_prior, content_free, shots
@@ -45,7 +53,7 @@ class TableJob(Options):
 
     Examples
     --------
-    >>> rows = calibkit.files.data_path("samples", "tickets.csv")
+    >>> rows = calibkit.load_task("sample_reviews").test[:30]
     >>> job = calibkit.TableJob(rows, examples=rows, model="HuggingFaceTB/SmolLM2-135M")
     >>> print(job.classify("result.csv").splitlines()[0])
     Wrote 30 rows to result.csv.
@@ -65,7 +73,10 @@ class TableJob(Options):
             whole_number("--limit", limit, 1)
         check_fits(out, 0, [])
         check_writable(out, *self.files)
-        return classify(Prompter(read_dataset(self), self), out, limit)[1]
+        data = read_dataset(self)
+        found, count = classify(Prompter(data, self), out, limit)
+        parts = summary(found, count < len(data.inputs), _HOW_TO_SAMPLE)
+        return "\n\n".join([f"Wrote {counted(count, 'row')} to {out}.", *map(str, parts)])
 
     def diagnose(
         self, out: PathLike, *, rows: int | None = None, prompts: int | None = None
@@ -81,13 +92,5 @@ class TableJob(Options):
         check_writable(out, *self.files)
         if Path(out).suffix.lower() not in (".html", ".htm"):
             raise CalibkitError(f"The report is a web page. End {out} in .html.")
-        if self.calibration == "none":
-            raise CalibkitError("A diagnosis compares a method with none. Name another method.")
         data = read_dataset(replace(self, examples=self.input) if self.examples is None else self)
-        prompter = Prompter(data, self)
-        found = diagnose(prompter, rows, prompts)
-        with replacing(out) as scratch:
-            scratch.write_text(report(prompter, found), encoding="utf-8", errors="replace")
-        return "\n".join(
-            [f"Wrote {out}.", verdict(found), *(f"- {sentence}" for sentence in advise(found))]
-        )
+        return f"Wrote {out}.\n{write_report(Prompter(data, self), out, rows, prompts)}"

@@ -3,17 +3,20 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import combinations
 from typing import Any
 
-from calibkit.errors import CalibkitError, some, warn
+from calibkit.errors import CalibkitError, counted, some, warn
 from calibkit.prompts import canonical, tidy
 from calibkit.tables.table import NUMBER
 
 MAX_CLASSES, USUAL_CLASSES = 500, 100
+
+_NO_VALUE = re.compile(r"na|nan|null|<na>|\\n|#(n/a|value!|ref!|name\?|div/0!|num!|null!)")
+"""What R, pandas, databases and spreadsheets write where there is no value, in lower case."""
 
 GivenLabels = str | Sequence[object] | Mapping[object, str | Sequence[str]]
 
@@ -45,6 +48,54 @@ class Classes:
         return ", ".join(f"{name} ({counts[number]:,})" for number, name in enumerate(names))
 
 
+def is_no_value(cell: str) -> bool:
+    """Whether a cell is a usual mark for a missing label, unless it is known to be a class."""
+    return bool(_NO_VALUE.fullmatch(key := canonical(cell))) or key in ("n/a", "-1")
+
+
+def without_marks(name: str, cells: list[str], named: Collection[str]) -> list[str]:
+    """A label column with blanks for marks such as NA, unless they are `named` as classes."""
+    keys = {cell: canonical(cell) for cell in set(cells)}
+    marks = {cell for cell, key in keys.items() if is_no_value(cell) and key not in named}
+    if not named:
+        marks -= {cell for cell in marks if keys[cell] == "-1"}  # it is a class as often as not
+        codes = all(re.fullmatch(r"\s*([A-Z]{2,5})?\s*", cell) for cell in keys.keys() - marks)
+        if unclear := [m for m in marks if keys[m] == "n/a" or (keys[m] == "na" and codes)]:
+            raise CalibkitError(
+                f"{name}: the label {unclear[0]!r} may be a class, or may mean that a row has no "
+                "label. Name the classes with --labels, with it or without."
+            )
+    if marks:
+        rows = counted(sum(cell in marks for cell in cells), "row")
+        warn(f"{name}: took {some(sorted(marks))} for no label, in {rows}. --labels can name it.")
+    return ["" if cell in marks else cell for cell in cells]
+
+
+def named_classes(given: GivenLabels | None, known: Sequence[str] = ()) -> set[str]:
+    """The canonical spellings of the classes that the user has given, or else of the `known`."""
+    return set(map(canonical, known if given is None else (code for code, _ in _parse(given))))
+
+
+def _check_labels(labels: Collection[str], named: Collection[str]) -> None:
+    """Refuse several labels in a cell, and measurements, unless the user has `named` them."""
+    unnamed = sorted(set(labels) - set(named))
+    for label in (label for label in unnamed[:MAX_CLASSES] if not NUMBER.fullmatch(label)):
+        for mark in set(re.findall(r"[^\w\s.-]", label)):
+            if all(part.strip() in labels for part in label.split(mark)):
+                raise CalibkitError(
+                    f"The label {label!r} joins several labels, but each text can have only one. "
+                    "Run a yes-or-no job for each label, or name the combinations with --labels."
+                )
+    fractions = [label for label in unnamed if re.fullmatch(r"[+-]?\d*[.,]\d+|[\d.,]+%", label)]
+    ratings = len(labels) <= 21 and all(re.fullmatch(r"\d+[.,]5", label) for label in fractions)
+    if len(fractions) >= 3 and not ratings and all(map(NUMBER.fullmatch, labels)):
+        raise CalibkitError(
+            f"The labels ({some(fractions, 3)}) look like measurements, not classes. Round them "
+            "into a few classes, or check --label-column. If they are classes, name them with "
+            "--labels."
+        )
+
+
 def find_classes(
     cells: Iterable[str], given: GivenLabels | None, known: Sequence[str] = ()
 ) -> Classes:
@@ -57,6 +108,7 @@ def find_classes(
         if key := canonical(cell):
             neat = key if NUMBER.fullmatch(key) else tidy(cell)
             spelling.setdefault(key, cell if neat == cell else neat)  # a number stays a number
+    _check_labels(spelling, named_classes(given, known))
     found = {canonical(code): code for code in known} | dict(sorted(spelling.items()))
     pairs = [(code, []) for code in found.values()] if given is None else _parse(given)
     if given is None and len(pairs) > USUAL_CLASSES:

@@ -7,9 +7,11 @@ from statistics import mean
 from typing import NamedTuple
 
 from calibkit.errors import CalibkitError, counted, some, unknown
+from calibkit.own_data.classes import is_no_value
+from calibkit.own_data.returned import Returned
 from calibkit.prompts import canonical
 from calibkit.tables import Table
-from calibkit.tables.layout import LABEL_NAMES, TEXT_NAMES, repeats
+from calibkit.tables.header import LABEL_NAMES, TEXT_NAMES, repeats
 from calibkit.tables.table import NUMBER
 
 _STAMP = re.compile(r"(?=[!-~]*\d)[!-~]+|[\w ,./-]{0,30}\d{4}[\w ,./-]{0,12}(\d:\d\d.{0,24})?")
@@ -37,11 +39,12 @@ def choose(
     fields: list[str],
     text: str | int | None,
     label: str | int | None,
-    known: Collection[str] = (),
+    back: Returned | None,
+    old: Returned | None,
 ) -> tuple[Columns, Columns]:
     """The columns of the input `table`, and of the `source` of examples, which may be the same.
 
-    If the source is an output of ours, its classes are `known`.
+    `back` and `old` are their records, if they are outputs of ours.
     """
 
     def field(of: Table, name: str, taken: list[int]) -> int:
@@ -49,26 +52,31 @@ def choose(
             return pick(of, name)
         if text is not None and (of is table or str(text).isdigit()):
             return pick(of, text)
+        if (records := back if of is table else old) and records.roles["text"]:
+            return records.roles["text"][0]
         return text_column(of, [*taken, *(pick(of, one) for one in fields if one != "text")])
 
     teacher = source or table
-    taken = [] if label is None else [pick(teacher, label)]
+    taken = [] if label is None or is_none(teacher, label) else [pick(teacher, label)]
     mine = theirs = [field(table, name, taken if teacher is table else []) for name in fields]
     if teacher is not table:
         pairs = zip(fields, [namesake(teacher, table, index) for index in mine], strict=True)
         theirs = [field(teacher, name, taken) if same is None else same for name, same in pairs]
-    if taken or not source:
+    if label is not None or not source:
         found = next(iter(taken), None)
-    elif known:  # its `final` column can stand in, if it has no labels of its own
-        found = gold_column(source, theirs, set(map(canonical, known)))
     else:
-        found = label_column(source, theirs)
+        found = recorded_labels(old, theirs) if old else label_column(source, theirs)
     if found in theirs:
         raise CalibkitError("The text and the label are the same column. Choose two columns.")
     if text is not None and "text" not in fields:
         raise CalibkitError("The template has no {text} for --text-column to fill. Drop one.")
     own = found if teacher is table or found is None else namesake(table, teacher, found)
     return Columns(mine, None if own in mine else own), Columns(theirs, found)
+
+
+def is_none(table: Table, label: str | int | None) -> bool:
+    """Whether the user has said that no column holds labels."""
+    return str(label).casefold() == "none" and label is not None and find(table, label) is None
 
 
 def find(table: Table, wanted: str | int) -> int | None:
@@ -137,13 +145,40 @@ def label_column(table: Table, taken: Collection[int]) -> int:
     return candidates[0]
 
 
+def recorded_labels(back: Returned, taken: Collection[int]) -> int | None:
+    """An output's label column: the one that it had, or one that the user has filled in since.
+
+    Any other column that holds classes could be a copy of our answers.
+    """
+    table, classes = back.table, set(map(canonical, back.codes))
+    if back.roles["label"]:
+        return back.roles["label"][0]
+    if back.had_labels:
+        raise CalibkitError(
+            f"The column of {table.name} that held the labels was deleted or renamed. Give "
+            "--label-column, by name or number, or as none."
+        )
+    others = [n for n in range(len(table.header)) if _name(table, n) not in LABEL_NAMES]
+    return gold_column(table, {*taken, *set(others) - set(back.roles["empty"])}, classes)
+
+
+def own_labels(
+    table: Table, mine: Columns, classes: Collection[str], back: Returned | None
+) -> int | None:
+    """The input's label column, if the examples are elsewhere. A name alone does not make one."""
+    if mine.label is not None:
+        values = _samples(table, ()).get(mine.label)
+        if not values or _mostly(values, classes) or all(map(is_no_value, values)):
+            return mine.label
+    return recorded_labels(back, mine.fields) if back else gold_column(table, mine.fields, classes)
+
+
 def gold_column(table: Table, taken: Collection[int], classes: Collection[str]) -> int | None:
     """The one column that mostly holds these classes, other than an earlier job's answers."""
     found = [
         index
         for index, values in _samples(table, taken).items()
-        if _mostly(values, classes) or (table.ours and _name(table, index) in LABEL_NAMES)
-        if not table.header[index].startswith("predicted")
+        if _mostly(values, classes) and not table.header[index].startswith("predicted")
     ]
     named = [index for index in found if _name(table, index) in LABEL_NAMES]
     if len(named or found) > 1:
@@ -160,7 +195,10 @@ def has_labels(table: Table, classes: Collection[str]) -> bool:
 
 
 def _mostly(values: list[str], classes: Collection[str]) -> bool:
-    return 2 * sum(canonical(value) in classes for value in values) > len(values)
+    hits = [
+        key in classes for key in map(canonical, values) if key in classes or not is_no_value(key)
+    ]
+    return 2 * sum(hits) > len(hits)
 
 
 def _name(table: Table, index: int) -> str:

@@ -1,10 +1,12 @@
 """Read and check a job's files. No model is needed, so mistakes show at once."""
 
+import codecs
 import os
 import sys
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, TextIO
 
 from calibkit.calibration import Calibration, ClassPrior, choose, prior_shares
@@ -13,14 +15,22 @@ from calibkit.errors import CalibkitError, some, warn, whole_number
 from calibkit.files import PathLike
 from calibkit.models import Model
 from calibkit.own_data import columns
-from calibkit.own_data.classes import Classes, GivenLabels, find_classes, warn_of_doubts
-from calibkit.own_data.returned import Returned, returned
+from calibkit.own_data.classes import (
+    Classes,
+    GivenLabels,
+    find_classes,
+    named_classes,
+    warn_of_doubts,
+    without_marks,
+)
+from calibkit.own_data.record import Entry, Values, identity
+from calibkit.own_data.returned import Returned, record_columns, returned
 from calibkit.prompts import CONTENT_FREE, TEMPLATE, Prompt, canonical
 from calibkit.tables import Table, load_table
 from calibkit.tables.read import Source
 
-Values = tuple[str, ...]
-"""One row's text for each of the template's fields."""
+Amend = Callable[[list[Values], list[Entry]], list[Entry]]
+"""Takes a table's texts and entries, and gives the entries with labels from elsewhere."""
 
 _PATHS = (str, os.PathLike)
 
@@ -39,6 +49,7 @@ class Options:
     examples_sheet: str | int | None = None
     header: bool | None = None
     encoding: str | None = None
+    delimiter: str | None = None
     separator: str = ","
     template: str | None = None
     instruction: str | None = None
@@ -74,7 +85,7 @@ class Labelled(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
-    """A table as texts and classes. `inputs` and `gold` follow `table.rows`."""
+    """A table as texts and classes. `inputs`, `entries` and `gold` follow `table.rows`."""
 
     table: Table
     classes: Classes
@@ -82,12 +93,16 @@ class Dataset:
     """With its label words, but no instruction or examples."""
 
     inputs: list[Values]
+    entries: list[Entry]
     gold: list[int]
     """Each row's class, or -1 for none. The `strays` get numbers beyond the classes."""
 
     strays: list[str]
     labelled: list[Labelled]
     """The distinct labelled texts to learn from."""
+
+    reviewed: set[Values]
+    """The `identity` of each one whose label came from reviewing, and so measures nothing."""
 
     pool: list[Labelled]
     """Those of the examples' table, which a prompt may show."""
@@ -98,20 +113,85 @@ class Dataset:
     returned: Returned | None
     """Our columns, if the input is an output of ours."""
 
-    corrected: Collection[int]
-    """The rows whose label was typed over one of our answers."""
+    roles: list[tuple[str, str]]
+    """What some of the input's columns are to us, each with its name, for the records."""
 
     marked: list[Labelled] | None
     """If the examples' table is an output of ours, the examples of the prompt that it came from."""
 
+    @cached_property
+    def fair(self) -> list[Labelled]:
+        """The labelled texts that may serve to measure accuracy."""
+        return [one for one in self.labelled if identity(one.values) not in self.reviewed]
 
-def identity(values: Values) -> Values:
-    """The same for texts that differ only in case or spacing."""
-    return tuple(" ".join(value.casefold().split()) for value in values)
 
-
-def read_dataset(options: Options) -> Dataset:
+def read_dataset(options: Options, amend: Amend | None = None) -> Dataset:
     """Find the columns, the classes and the labelled rows, and tell the user what was found."""
+    _check(options)
+    prompt = Prompt(TEMPLATE if options.template is None else options.template)
+    prompt.content_free(options.content_free)
+    table = _load(options, options.input, options.sheet)
+    source, back = _examples_table(options, table), returned(table)
+    old = back if source is table else returned(source) if source else None
+    flags = options.text_column, options.label_column
+    mine, theirs = columns.choose(table, source, prompt.fields, *flags, back, old)
+    inputs = _values(table, mine.fields)
+    if not any(map(any, inputs)):
+        raise CalibkitError(f"{table.name} has no text to classify. Check --text-column.")
+    texts = inputs if source is None or source is table else _values(source, theirs.fields)
+    named = named_classes(options.labels, old.codes if old else ())
+    entries = _entries(source, theirs.label, texts, old, named, amend) if source else []
+    marked = sorted((one.example, row) for row, one in enumerate(entries) if one.example)
+    # With no example marked, the labels so far may not show all the classes.
+    known = old.codes if old and not marked else ()
+    classes = find_classes([one.label for one in entries], options.labels, known)
+    prior_shares(options.class_prior, classes.codes)
+    pool = _labelled(source, texts, entries, classes) if source else {}
+    if source and not pool and not old and theirs.label is not None:
+        raise CalibkitError(f"{source.name} has no labelled text. Check --label-column.")
+    fair = {identity(texts[row]) for row, one in enumerate(entries) if one.fair}
+    shown = dict.fromkeys(identity(texts[row]) for _, row in marked)
+    if source is not table:
+        if source:
+            options.say(theirs.describe(source))
+        if (mine.label is None or source) and not columns.is_none(table, options.label_column):
+            mine = mine._replace(label=columns.own_labels(table, mine, classes.index, back))
+        entries = _entries(table, mine.label, inputs, back, classes.index)
+    options.say(mine.describe(table))
+    gold, strays = _gold(table, [one.label for one in entries], classes)
+    labelled = dict(pool)
+    if back and source is not table:  # labels in an output of ours are there to be learnt
+        for values, entry, label in zip(inputs, entries, gold, strict=True):
+            key = identity(values)
+            if (
+                any(values)
+                and 0 <= label < len(classes.codes)
+                and (entry.checked or key not in labelled)
+            ):
+                labelled[key] = Labelled(values, label)
+                fair |= {key} if entry.fair else set()
+    counts = Counter(one.label for one in labelled.values())
+    options.say(f"Classes, with their numbers of examples: {classes.describe(counts)}.")
+    warn_of_doubts(classes, counts)
+    return Dataset(
+        table=table,
+        classes=classes,
+        prompt=replace(prompt, labels=dict(zip(classes.codes, classes.synonyms, strict=True))),
+        inputs=inputs,
+        entries=entries,
+        gold=gold,
+        strays=strays,
+        labelled=list(labelled.values()),
+        reviewed=labelled.keys() - fair,
+        pool=[labelled[key] for key in pool],
+        teaches=source is table or back is not None,
+        returned=back,
+        roles=_roles(table, mine, prompt.fields),
+        marked=[labelled[key] for key in shown if key in pool] if old else None,
+    )
+
+
+def _check(options: Options) -> None:
     choose(options.calibration).announce(options.class_prior)
     whole_number("--shots", options.shots or 0, 0)
     whole_number("--seed", options.seed, 0)
@@ -122,69 +202,28 @@ def read_dataset(options: Options) -> Dataset:
             "Give --examples FILE (the input itself, if some of its rows are labelled), "
             "or only --labels a,b to classify with no examples."
         )
-    prompt = Prompt(TEMPLATE if options.template is None else options.template)
-    prompt.content_free(options.content_free)
-    table = load_table(options.input, options.sheet, options.header, options.encoding)
-    source, back = _examples_table(options, table), returned(table)
-    old = back if source is table else returned(source) if source else None
-    mine, theirs = columns.choose(
-        table,
-        source,
-        prompt.fields,
-        options.text_column,
-        options.label_column,
-        old.codes if old else (),
-    )
-    inputs = _values(table, mine.fields)
-    if not any(map(any, inputs)):
-        raise CalibkitError(f"{table.name} has no text to classify. Check --text-column.")
-    cells, corrected = _labels(source, theirs.label, old) if source else ([], set())
-    # With no example marked, the labels so far may not show all the classes.
-    classes = find_classes(cells, options.labels, old.codes if old and not old.marked() else ())
-    prior_shares(options.class_prior, classes.codes)
-    texts = inputs if source is None or source is table else _values(source, theirs.fields)
-    labelled = pool = _labelled(source, texts, cells, classes) if source else []
-    if source and not pool and not old:
-        raise CalibkitError(f"{source.name} has no labelled text. Check --label-column.")
-    marked = _marked(old, texts, pool) if old else None
-    if source is not table:
-        if source:
-            options.say(theirs.describe(source))
-        if mine.label is None:
-            mine = mine._replace(label=columns.gold_column(table, mine.fields, classes.index))
-        cells, corrected = _labels(table, mine.label, back)
-    options.say(mine.describe(table))
-    gold, strays = _gold(table, cells, classes)
-    if back and source is not table:  # labels in an output of ours are there to be learnt
-        own = [Labelled(*row) for row in zip(inputs, gold, strict=True) if any(row[0])]
-        more = [one for one in own if 0 <= one.label < len(classes.codes)]
-        labelled = list({identity(one.values): one for one in more + pool}.values())
-    counts = Counter(one.label for one in labelled)
-    options.say(f"Classes, with their numbers of examples: {classes.describe(counts)}.")
-    warn_of_doubts(classes, counts)
-    prompt = replace(prompt, labels=dict(zip(classes.codes, classes.synonyms, strict=True)))
-    teaches = source is table or back is not None
-    return Dataset(
-        table,
-        classes,
-        prompt,
-        inputs,
-        gold,
-        strays,
-        labelled,
-        pool,
-        teaches,
-        back,
-        corrected,
-        marked,
-    )
 
 
-def _marked(old: Returned, texts: list[Values], pool: list[Labelled]) -> list[Labelled]:
-    """The rows that are marked as examples and still have a label."""
-    labels = {identity(one.values): one.label for one in pool}
-    rows = dict.fromkeys(texts[row] for row in old.marked())
-    return [Labelled(one, labels[identity(one)]) for one in rows if identity(one) in labels]
+def _load(options: Options, path: Source, sheet: str | int | None) -> Table:
+    """An output of ours has a header, and is UTF-8, whatever was said of the file before it."""
+    table = load_table(path, sheet, options.header, options.encoding, options.delimiter)
+    if options.header is False and record_columns(table):
+        table = load_table(path, sheet, True, options.encoding, options.delimiter)
+    mark = options.encoding and codecs.BOM_UTF8.decode(options.encoding, "ignore").strip("\ufeff")
+    if mark and table.header[0].startswith(mark) and record_columns(table):
+        raise CalibkitError(f"{table.name} is an output of ours, in UTF-8. Leave out --encoding.")
+    return table
+
+
+def _roles(table: Table, mine: columns.Columns, fields: list[str]) -> list[tuple[str, str]]:
+    roles = [("text", n) for name, n in zip(fields, mine.fields, strict=True) if name == "text"]
+    roles += [("spill", n) for first, rest in table.spill.items() for n in (first, *rest)]
+    if mine.label is None:
+        theirs = [n for n in range(len(table.header)) if n not in table.ours]
+        roles += [("empty", n) for n in theirs if not any(row[n] for row in table.rows)][:10]
+    else:
+        roles.append(("label", mine.label))
+    return [(role, table.header[index]) for role, index in roles]
 
 
 def _examples_table(options: Options, table: Table) -> Table | None:
@@ -195,13 +234,20 @@ def _examples_table(options: Options, table: Table) -> Table | None:
     if sheet is None and (path is options.input or len(set(files)) < len(files)):
         return table
     try:
-        return load_table(path, sheet, options.header, options.encoding)
+        return _load(options, path, sheet)
     except CalibkitError as error:
         raise CalibkitError(str(error).replace("--sheet", "--examples-sheet")) from error
 
 
-def _labels(table: Table, column: int | None, back: Returned | None) -> tuple[list[str], set[int]]:
-    """Each row's label, and the rows for which that is a correction of our answer."""
+def _entries(
+    table: Table,
+    column: int | None,
+    texts: list[Values],
+    back: Returned | None,
+    named: Collection[str],
+    amend: Amend | None = None,
+) -> list[Entry]:
+    """Each row's label, from the label column or typed over our answer."""
     cells = [""] * len(table.rows) if column is None else table.column(column)
     for line, cell in zip(table.lines, cells, strict=True):
         if isinstance(getattr(cell, "value", None), list):
@@ -209,8 +255,17 @@ def _labels(table: Table, column: int | None, back: Returned | None) -> tuple[li
                 f"{table.name}, line {line} has several labels, {cell}, but each text can have "
                 "only one. Keep one, or leave the label blank."
             )
-    corrections = back.corrections(cells) if back else {}
-    return [corrections.get(row, cell) for row, cell in enumerate(cells)], set(corrections)
+    cells = without_marks(table.name, cells, named)
+    if back:
+        entries = back.entries(cells, texts)
+    else:
+        entries = [Entry(cell, cell, fair=bool(canonical(cell))) for cell in cells]
+    entries = amend(texts, entries) if amend else entries
+    # The random sample counts only when whole, or it would hold just the rows that were wrong.
+    sample = [one for one in entries if one.sample and canonical(one.label)]
+    if sample and len(sample) >= sample[0].sample:
+        return [e._replace(fair=True) if e.sample and canonical(e.label) else e for e in entries]
+    return entries
 
 
 def _values(table: Table, fields: list[int]) -> list[Values]:
@@ -218,12 +273,14 @@ def _values(table: Table, fields: list[int]) -> list[Values]:
 
 
 def _labelled(
-    source: Table, texts: list[Values], cells: list[str], classes: Classes
-) -> list[Labelled]:
+    source: Table, texts: list[Values], entries: list[Entry], classes: Classes
+) -> dict[Values, Labelled]:
+    """The distinct labelled texts, by their `identity`."""
     found: dict[Values, Labelled] = {}
     index, textless, disputed = classes.index, [], []
-    keys = {cell: canonical(cell) for cell in set(cells)}
-    for line, values, cell in zip(source.lines, texts, cells, strict=True):
+    keys = {cell: canonical(cell) for cell in {one.label for one in entries}}
+    for line, values, entry in zip(source.lines, texts, entries, strict=True):
+        cell = entry.label
         if not keys[cell]:
             continue
         if keys[cell] not in index:
@@ -234,16 +291,18 @@ def _labelled(
         row = Labelled(values, index[keys[cell]])
         if not any(values):
             textless.append(line)
+        elif entry.checked:  # it is newer than the label of any other row with this text
+            found[identity(values)] = row
         elif found.setdefault(identity(values), row).label != row.label:
             disputed.append(line)
     if textless:
         warn(f"{source.name}: a label with no text is no example (line {some(textless)}).")
     if disputed:
         warn(
-            f"{source.name}, line {some(disputed)}: an earlier row has the same text with "
+            f"{source.name}, line {some(disputed)}: another row has the same text with "
             "another label, and that one is used."
         )
-    return list(found.values())
+    return found
 
 
 def _gold(table: Table, cells: list[str], classes: Classes) -> tuple[list[int], list[str]]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from calibkit import biases
+from calibkit import automatic, biases
 from calibkit.calibration import METHODS, Method, content_free_proba
 from calibkit.errors import CalibkitError, counted
 from calibkit.estimators import Predictions
@@ -41,6 +41,9 @@ class Diagnosis:
 
     cross_validated: bool
     gold: Array
+    labels: int
+    """How many labels a method that learns was given."""
+
     method: str
     answers: dict[str, Array]
     """Each method's predictions with the user's own prompt. `method` names the user's choice."""
@@ -60,7 +63,14 @@ class Diagnosis:
 
 def diagnose(prompter: Prompter, rows: int | None, prompts: int | None) -> Diagnosis:
     """Try every method, and several prompts, on held-out rows."""
-    if len(prompter.data.labelled) < 2:
+    if prompter.method.name == "none":
+        raise CalibkitError("A diagnosis compares a method with none. Name another method.")
+    if len(prompter.data.fair) < 2 and prompter.data.reviewed:
+        raise CalibkitError(
+            "These labels all came from reviewing doubtful rows, which are no fair test. Label "
+            "the random sample that the summary of classify asks for."
+        )
+    if len(prompter.data.fair) < 2:
         raise CalibkitError("A diagnosis needs at least two labelled rows. Label some more.")
     options, method = prompter.options, prompter.method
     rows, prompts = _effort(prompter, rows, prompts)
@@ -98,6 +108,7 @@ def diagnose(prompter: Prompter, rows: int | None, prompts: int | None) -> Diagn
     return Diagnosis(
         cross_validated=len(folds) > 1,
         gold=gold,
+        labels=len(folds[0].shown) + len(_to_learn(prompter, folds[0], tested)),
         method=method.name,
         answers={name: one.proba.argmax(axis=1) for name, one in found.items()},
         left_out=left_out,
@@ -113,11 +124,9 @@ def diagnose(prompter: Prompter, rows: int | None, prompts: int | None) -> Diagn
 def _predict(prompter: Prompter, method: Method, folds: Sequence[Fold]) -> Predictions:
     """For the held-out rows, which are the unlabelled texts. No row's answer sees its own label."""
     tested, parts = [example for fold in folds for example in fold.held_out], []
-    for shown, pool, held_out in folds:
-        spare = prompter.spare(pool, shown)
-        if method.learns:  # from the other tested rows, which have to be scored anyway
-            more = prompter.further(quick=True) if prompter.short else []
-            spare = [one for one in dict.fromkeys(held_out + tested + more) if one not in shown]
+    for fold in folds:
+        shown, pool, held_out = fold
+        spare = _to_learn(prompter, fold, tested) if method.learns else prompter.spare(pool, shown)
         calibrated = prompter.fit(method, shown, spare, [example.values for example in tested])
         found = calibrated.predict(prompter.texts([one.values for one in held_out]))
         if calibrated.left_out is not None:
@@ -127,6 +136,14 @@ def _predict(prompter: Prompter, method: Method, folds: Sequence[Fold]) -> Predi
     return Predictions(
         np.vstack(scores), np.vstack(proba), [n for cut in shortened for n in cut], None
     )
+
+
+def _to_learn(prompter: Prompter, fold: Fold, tested: list[Labelled]) -> list[Labelled]:
+    """The tested rows, which have to be scored anyway, with the fold's first, and corrections."""
+    more = prompter.further(quick=True) if prompter.short else []
+    reviewed = list(filter(prompter.is_reviewed, prompter.data.labelled))[: automatic.FEW_LABELS]
+    rows = dict.fromkeys(fold.held_out + tested + more + reviewed)
+    return [one for one in rows if one not in fold.shown]
 
 
 def _every_method(
@@ -180,12 +197,15 @@ def _folds(prompter: Prompter, rows: int) -> list[Fold]:
     ]
     shown = set(prompter.shown)
     others = [example for example in shuffled if example not in shown]
+    fair = [example for example in others if not prompter.is_reviewed(example)]
     # Some rows stay behind, so that other example sets have something to be drawn from.
-    available = len(others) - len(shown)
+    available = min(len(fair), len(others) - len(shown))
     if available >= min(rows, ENOUGH_ROWS) or not shown:
-        count = min(rows, available)
-        return [Fold(prompter.shown, prompter.shown + others[count:], others[:count])]
-    tested = sorted(shuffled[:rows], key=lambda example: example.label)
+        held_out = fair[: min(rows, available)]
+        pool = prompter.shown + [example for example in others if example not in held_out]
+        return [Fold(prompter.shown, pool, held_out)]
+    fair = [example for example in shuffled if not prompter.is_reviewed(example)]
+    tested = sorted(fair[:rows], key=lambda example: example.label)
     parts = [part for start in range(FOLDS) if (part := tested[start::FOLDS])]
     pools = [[example for example in shuffled if example not in part] for part in parts]
     return [

@@ -13,7 +13,8 @@ from calibkit.errors import counted, some, warn
 from calibkit.estimators import CalibratedPrompt, check_model
 from calibkit.models import as_model
 from calibkit.models.cache import CachedModel
-from calibkit.own_data.dataset import Dataset, Labelled, Options, Values, identity
+from calibkit.own_data.dataset import Dataset, Labelled, Options
+from calibkit.own_data.record import Values, identity
 from calibkit.prompts import Prompt
 from calibkit.sampling import SPARE_PER_CLASS, draw_balanced, draw_spare
 from calibkit.scoring import Example, Scorer
@@ -78,11 +79,19 @@ class Prompter:
         shown = {identity(one.values) for one in self.shown}
         rest = [one for one in self.data.labelled if identity(one.values) not in shown]
         few = max(automatic.FEW_LABELS, QUICK_PER_CLASS * len(self.data.classes.codes))
-        most, labels = few if quick else automatic.MOST_LABELS, [one.label for one in rest]
-        rows = automatic.to_learn(self.model, labels, len(shown), self.options.seed, most)
+        most, rows = few if quick else automatic.MOST_LABELS, list[int]()
+        for reviewed in (True, False):  # the user's corrections are never crowded out
+            part = [n for n, one in enumerate(rest) if self.is_reviewed(one) == reviewed]
+            labels = [rest[n].label for n in part]
+            drawn = automatic.to_learn(self.model, labels, len(shown), self.options.seed, most)
+            rows += [part[n] for n in drawn]
         if len(rows) < len(rest):
             self.options.say(f"It learns from a sample of the {len(self.data.labelled):,} labels.")
-        return [rest[row] for row in rows]
+        return [rest[row] for row in sorted(rows)]
+
+    def is_reviewed(self, example: Labelled) -> bool:
+        """Whether a label came from reviewing."""
+        return identity(example.values) in self.data.reviewed
 
     def spare(self, pool: Sequence[Labelled], shown: Sequence[Labelled]) -> list[Labelled]:
         """Further labelled rows, for a method that reads them."""
@@ -133,6 +142,7 @@ class Prompter:
             typical=self._typical,
             unlabeled=self.texts(unlabeled),
             spare=self.pairs(spare),
+            reviewed=[self.is_reviewed(one) for one in (*shown, *spare)],
             scored=not (self.short and method.is_auto and spare),
             class_prior=prior_shares(self.options.class_prior, self.data.classes.codes),
         )

@@ -10,14 +10,18 @@ import pandas as pd
 from calibkit import automatic, metrics, plots
 from calibkit.calibration import METHODS
 from calibkit.errors import counted, some
-from calibkit.own_data.diagnose import Diagnosis
+from calibkit.files import PathLike
+from calibkit.own_data.diagnose import Diagnosis, diagnose
+from calibkit.own_data.output import keeping
 from calibkit.own_data.prompter import Prompter
-from calibkit.own_data.trust import ENOUGH_ROWS, score_table
+from calibkit.own_data.trust import ENOUGH_ROWS, learnt_from, score_table
 
 RARELY_SAID = 0.05
 """A word is rarely said if the model gives it under this fraction of an even share."""
 
-LARGE = 0.1
+LARGE, GOOD = 0.1, 0.7
+"""A spread of accuracy that matters, and the accuracy below which a method does not do well."""
+
 _PLAIN = {
     "per million words": "uses per million English words",
     "mean probability": "the model's chance of saying it",
@@ -25,6 +29,14 @@ _PLAIN = {
     "share of labels": "share of your labels",
     "content-free": "share that an empty text gets",
 }
+
+
+def write_report(prompter: Prompter, out: PathLike, rows: int | None, prompts: int | None) -> str:
+    """Diagnose a prompt and write the page. Gives the verdict and the advice."""
+    found = diagnose(prompter, rows, prompts)
+    with keeping(out) as scratch:
+        scratch.write_text(report(prompter, found), encoding="utf-8", errors="replace")
+    return "\n".join([verdict(found), *(f"- {sentence}" for sentence in advise(found))])
 
 
 def report(prompter: Prompter, found: Diagnosis) -> str:
@@ -50,6 +62,7 @@ def report(prompter: Prompter, found: Diagnosis) -> str:
         name=prompter.data.table.name,
         model=prompter.model.name,
         found=found,
+        reviewed=len(prompter.data.reviewed),
         verdict=verdict(found),
         advice=list(advise(found)),
         scores=score_table(found.gold, {_row(found, name): a for name, a in answers.items()}),
@@ -61,9 +74,13 @@ def report(prompter: Prompter, found: Diagnosis) -> str:
 
 
 def _row(found: Diagnosis, name: str) -> str:
-    if name in ("none", found.method):
-        return "before calibration" if name == "none" else f"after calibration ({name})"
-    return f"{name} (assumes an even mix)" if METHODS[name].assumes_even_mix else name
+    method = METHODS.get(name)
+    if name == "none":
+        return "uncalibrated"
+    if method and method.learns:
+        return f"{learnt_from(found.labels)} ({name})"
+    even = ", which assumes an even mix" if method and method.assumes_even_mix else ""
+    return f"{'learnt from further labels' if name == 'hidden' else 'calibrated'} ({name}{even})"
 
 
 def rarely_said(words: pd.DataFrame) -> list[str]:
@@ -102,6 +119,14 @@ def advise(found: Diagnosis) -> Iterator[str]:
         )
     elif enough:
         yield f"Keep the calibration method {method}. No other is clearly better on these rows."
+    best_right = max((one == gold for one in answers.values()), key=np.sum)
+    accuracy, guess = metrics.accuracy(best_right), np.bincount(gold).max() / len(gold)
+    if enough and (accuracy.value < GOOD or accuracy.value <= guess):
+        yield (
+            f"Try another model: with this one, no method gets more than {accuracy.value:.0%} "
+            "right. A larger one may do better, and texts that are not in English need a model "
+            "that knows their language."
+        )
     if learns or not enough:
         yield "Label more rows." + (" The method learns from each of them." if learns else "")
     if rare := rarely_said(found.words):

@@ -1,116 +1,209 @@
-"""An output of `classify` that comes back: our columns, its corrections and its prompt."""
+"""An output of `classify` that comes back: which columns are ours, and which cells were typed."""
 
 import re
-from collections.abc import Mapping
+from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import chain
 
-from calibkit.errors import some, warn
-from calibkit.files import PathLike
+from calibkit.errors import CalibkitError, some
+from calibkit.own_data import record
+from calibkit.own_data.record import (
+    ANSWERS,
+    RECORD,
+    SOURCES,
+    Entry,
+    Record,
+    Values,
+    column_tag,
+    label_tag,
+    text_tag,
+)
+from calibkit.own_data.unrecorded import Findings, as_number, migrate
 from calibkit.prompts import canonical
 from calibkit.tables import Table
-from calibkit.tables.write import unmarked, write_back
+from calibkit.tables.write import unmarked
 
-STEMS = ("predicted", "confidence", "final", "final_source", "review_rank")
-_ANSWERS = ("predicted", "final", "final_source")
-PREDICTION, LABEL, CORRECTION = "prediction", "label", "correction"
-"""What `final_source` says. For a prompt's example it goes on with ", example 3"."""
+_ROLES = ("text", "spill", "label", "empty")
+"""What the user's columns were to us. An empty one may since have been filled with labels."""
 
 
 @dataclass(frozen=True)
 class Returned:
-    """`columns` has our columns by the names that they have if the user has none of the same."""
+    """A table with what its records say. A row that the user has added has no record."""
 
     table: Table
     columns: dict[str, int]
+    """Our columns, by the names that they have if the user has none of the same."""
+
+    roles: dict[str, list[int]]
+    """The user's columns in each of `_ROLES`."""
+
+    records: list[Record | None]
 
     @property
     def codes(self) -> list[str]:
         """The classes that it was classified into."""
-        return [name[2:] for name in self.columns if name not in STEMS]
+        used = [name for name, index in self.columns.items() if any(self.table.column(index))]
+        return [name[2:] for name in used if name.startswith("p_")]
 
-    def cells(self, name: str) -> list[str]:
-        """One of our columns."""
-        return self.table.column(self.columns[name])
+    @property
+    def had_labels(self) -> bool:
+        """Whether a column of the user's held labels."""
+        return any(one and one.given != label_tag("") for one in self.records)
 
-    def marked(self) -> list[int]:
-        """The rows that were the prompt's examples, in the prompt's order."""
-        marks = (re.search(r"example (\d{1,9})", cell) for cell in self.cells("final_source"))
-        return [row for _, row in sorted((int(m[1]), row) for row, m in enumerate(marks) if m)]
-
-    def corrections(self, labels: list[str]) -> dict[int, str]:
-        """By row, what the user has typed over our answers, where it is not the row's label."""
-        found, overruled, replaced = {}, [], []
-        for row, (cells, label) in enumerate(zip(self.table.rows, labels, strict=True)):
-            predicted, final, source = (cells[self.columns[name]] for name in _ANSWERS)
-            ours = self._predicted(cells) | {""}
-            edits = [predicted] if source.startswith(LABEL) else [final, predicted]
-            typed = [one for one in edits if canonical(one) not in ours]
-            if source.startswith(CORRECTION) and canonical(final):
-                typed = [final]
-            if typed and canonical(typed[0]) != canonical(label):
-                found[row] = typed[0]
-                overruled += [self.table.lines[row]] if canonical(label) else []
-            elif source.startswith(LABEL) and canonical(final) not in ("", canonical(label)):
-                replaced.append(f"line {self.table.lines[row]} had {final!r}")
-        if overruled:
-            warn(
-                f"{self.table.name}, line {some(overruled)}: the correction differs from the "
-                "label, and is used. To use the label, clear the row's cell under final."
+    def entries(self, given: list[str], texts: list[Values]) -> list[Entry]:
+        """Each row's label, where the label column now holds `given`."""
+        self._check_order(texts)
+        predicted, final = (self.table.column(self.columns[n]) for n in ("predicted", "final"))
+        self._check_classes(predicted, final)
+        entries = list(map(_entry, self.records, given, predicted, final))
+        if lines := [n for n, one in zip(self.table.lines, entries, strict=True) if one is None]:
+            raise CalibkitError(
+                f"{self.table.name}, line {some(lines)}: two different labels were typed in one "
+                "row, so there is no telling which is newer. Make them agree, or clear one."
             )
-        if replaced:  # either cell may be the one that was edited
-            warn(
-                f"{self.table.name}: where the label and final differ, final now follows the label "
-                f"({some(replaced, 50)}). If you meant to correct final, correct the label instead."
+        return [one for one in entries if one]
+
+    def _check_order(self, texts: list[Values]) -> None:
+        """Refuse a table in which records stand beside other rows' texts."""
+        now, then = list(map(text_tag, texts)), [one and one.text for one in self.records]
+        known, present = set(then), set(now)
+        rows = zip(self.table.lines, now, then, strict=True)
+        if lines := [n for n, new, old in rows if new != old and new in known and old in present]:
+            raise CalibkitError(
+                f"{self.table.name}, line {some(lines, 5)}: our columns belong to another row's "
+                "text, as if some columns had been sorted without the others. Undo that sort, and "
+                "sort with all the columns selected."
             )
-        return found
 
-    def correct(self, labels: Mapping[int, str], path: PathLike) -> None:
-        """Write the table with these rows' labels as corrections."""
-        cells = [*zip(self.cells("final"), self.cells("final_source"), strict=True)]
-        for row, label in labels.items():
-            cells[row] = label, re.sub(r"^\w*", CORRECTION, cells[row][1])
-        names = [self.table.header[self.columns[name]] for name in ("final", "final_source")]
-        write_back(path, self.table, range(len(cells)), names, cells, self.table.delimiter)
+    def _check_classes(self, predicted: list[str], final: list[str]) -> None:
+        """Refuse changes too sweeping to be corrections, as when 1-2 is saved as a date."""
+        known = {label_tag(""), *map(label_tag, self.codes)}
+        became = defaultdict(list)
+        for one, cell in zip(self.records, predicted, strict=True):
+            if one:
+                known |= {one.predicted, one.final}
+                became[one.predicted].append(cell)
+        for cells in (*became.values(), final):
+            new = [cell for cell in cells if label_tag(cell) not in known]
+            if len(new) >= 3 and len(new) > 0.9 * len(cells):
+                raise CalibkitError(
+                    f"{self.table.name}: {len(new):,} of our answers have become "
+                    f"{some([*map(repr, dict.fromkeys(new))], 3)}, which is no class. Perhaps a "
+                    "class was renamed or reformatted. Change them back to what we wrote."
+                )
 
-    def _predicted(self, cells: tuple[str, ...]) -> set[str]:
-        """What we predicted for a row. The probabilities tell, even if that cell was edited."""
-        said = canonical(cells[self.columns["predicted"]])
-        try:  # a spreadsheet may have saved them with commas, or as percents
-            proba = {
-                key: float(cells[index].replace(",", ".").rstrip("% "))
-                for key, index in self._proba.items()
-                if cells[index]
-            }
-        except ValueError:
-            return {said}
-        most = max(proba.values(), default=None)
-        best = {key for key, p in proba.items() if p == most}
-        return {said} if said in best else best
 
-    @cached_property
-    def _proba(self) -> dict[str, int]:
-        return {canonical(code): self.columns[f"p_{code}"] for code in self.codes}
+def _entry(old: Record | None, given: str, predicted: str, final: str) -> Entry | None:
+    """A row's label is its newest edit. That is None if there are two, and they differ."""
+    if old is None:
+        blank = label_tag("")
+        old = Record(Entry(fair=True), 0, 0, "", label_tag(given), blank, blank, "")
+    cells = ((given, old.given), (final, old.final), (predicted, old.predicted))
+    typed = [cell for cell, was in cells if canonical(cell) and label_tag(cell) != was]
+    if len(set(map(label_tag, typed))) > 1:
+        return None
+    undone = old.entry.corrected and not canonical(final)
+    label = typed[0] if typed else final if old.entry.corrected and not undone else given
+    has_label = bool(canonical(label))
+    return old.entry._replace(
+        label=unmarked(label),
+        given=given,
+        fair=old.entry.fair and has_label,
+        checked=bool(typed) or (old.entry.checked and has_label and not undone),
+        corrected=label_tag(label) != label_tag(given),
+    )
+
+
+def record_columns(table: Table) -> list[int]:
+    """The columns that hold records, whatever their names. There may be copies."""
+    named = [n for n, name in enumerate(table.header) if name.casefold().startswith(RECORD)]
+    cells = chain(*map(enumerate, table.rows[:100]), ((n, r[n]) for n in named for r in table.rows))
+    return sorted({n for n, cell in cells if record.ANY_VERSION.match(cell)})
 
 
 def returned(table: Table) -> Returned | None:
-    """Our columns, if the table has the whole set. It is then put back as we first read it."""
-    columns: dict[str, int] = {}
-    for stem in reversed(STEMS):
-        named = [n for n, name in enumerate(table.header) if re.fullmatch(rf"{stem}(_\d+)?", name)]
-        if not named:
-            return None
-        # A user's own column of the same name stands before ours.
-        columns[stem] = max([n for n in named if n < columns.get("review_rank", n + 1)] or named)
-    ours = range(min(columns["predicted"], columns["confidence"]), len(table.header))
-    for index in (index for index in ours if table.header[index].startswith("p_")):
-        stem = re.sub(r"_\d+$", "", name := table.header[index])
-        columns.setdefault(stem if stem in table.header[:index] else name, index)
-    if len(columns) < len(STEMS) + 2:
+    """What a table records, if it is an output of ours. It is put back as we first read it."""
+    found = _recorded(table) or migrate(table)
+    if found is None:
         return None
+    back = Returned(table, *found)
     if table.origin is None:  # a text file, in which we marked what could run as a formula
         table.rows = [tuple(map(unmarked, row)) for row in table.rows]
-    table.ours, first = set(columns.values()), min(columns.values())
-    unnamed = [n for n in range(first) if table.header[n] == f"column {n + 1}"]
-    table.find_spill(unnamed, first)
-    return Returned(table, columns)
+    table.ours, table.spill = set(back.columns.values()), {}
+    if spill := back.roles["spill"]:  # a column, and those that it ran into
+        first, *rest = sorted(spill, key=lambda index: _unnamed_number(table, index))
+        # In a workbook they still have no names, and so get others if a column is inserted.
+        table.spill = {first: sorted(n for n in table.unnamed if n > first) or rest}
+    return back
+
+
+def _unnamed_number(table: Table, index: int) -> int:
+    return int(n[1]) if (n := re.fullmatch(r"column (\d+)", table.header[index])) else 0
+
+
+def _recorded(table: Table) -> Findings | None:
+    """Our columns, the roles of the user's and each row's record, if the table has records."""
+    if not (candidates := record_columns(table)):
+        return None
+    for index in candidates:
+        records = _records(table, index)
+        layouts, size = {one.columns for one in records if one}, record.COLUMN_TAG
+        tags = {one[n : n + size] for one in layouts for n in range(0, len(one), size)}
+        if column_tag(RECORD, table.header[index]) in tags:
+            break
+    else:
+        raise _missing(table, RECORD)
+    columns, roles = {}, {role: list[int]() for role in _ROLES}
+    for index, name in enumerate(table.header):
+        for role in (role for role in _ROLES if column_tag(role, name) in tags):
+            roles[role].append(index)
+        for usual in (name, re.sub(r"_\d+$", "", name)):
+            role = f"p_{usual[2:]}" if usual[:2].lower() == "p_" else usual.casefold()
+            could_be = role.startswith("p_") or role in (*ANSWERS, RECORD)
+            if could_be and column_tag(role, name) in tags and _fits(table, index, role, records):
+                columns[role] = index
+    for name in {"predicted", "final"} - set(columns):  # a correction may have gone with it
+        raise _missing(table, name)
+    others = [index for name, index in columns.items() if name not in ("predicted", "final")]
+    rows = zip(table.lines, table.rows, records, strict=True)
+    if lines := [n for n, row, one in rows if not one and any(row[at].strip() for at in others)]:
+        raise CalibkitError(
+            f"{table.name}, line {some(lines)}: the cell under {RECORD} was changed, so there is "
+            "no telling what was typed there. Restore it, or clear all our columns in that row."
+        )
+    return columns, roles, records
+
+
+def _records(table: Table, index: int) -> list[Record | None]:
+    cells = table.column(index)
+    versions = {int(found[1]) for found in map(record.ANY_VERSION.match, cells) if found}
+    if max(versions) > record.VERSION:
+        raise CalibkitError(f"{table.name} was written by a newer calibkit. Upgrade to read it.")
+    return list(map(record.parse, cells))
+
+
+def _fits(table: Table, index: int, role: str, records: list[Record | None]) -> bool:
+    """Whether a column mostly holds what we wrote, so that it is no other column of that name."""
+
+    def as_written(cell: str, old: Record) -> bool:
+        if role == "final_source":
+            return cell.startswith(SOURCES)
+        if role == "review_rank":
+            return old.rank in (as_number(cell), as_number(re.sub(r"\D", "", cell)))
+        highest = role == "confidence" or label_tag(role[2:]) == old.predicted
+        least = old.confidence - 6 if highest else 0  # a spreadsheet may round to one decimal
+        return least <= 100 * as_number(cell) <= old.confidence + 6
+
+    if role in ("predicted", "final", RECORD):
+        return True
+    rows = zip(table.rows[:500], records, strict=False)
+    verdicts = [as_written(row[index], old) for row, old in rows if old and row[index]]
+    return sum(verdicts) >= 0.8 * len(verdicts)
+
+
+def _missing(table: Table, name: str) -> CalibkitError:
+    return CalibkitError(
+        f"{table.name} is an output of ours, but its column {name} was deleted or renamed, so "
+        "corrections could be missed. Put it back under the name that it had."
+    )

@@ -55,21 +55,11 @@ def score_table(gold: Array, answers: dict[str, Array]) -> pd.DataFrame:
     return pd.DataFrame(rows, index=list(named), columns=["accuracy", "macro-F1"])
 
 
-def estimate(gold: Array, answers: dict[str, Array], left_out: bool) -> str:
-    """A paragraph on accuracy. The last of `answers` is the job's."""
-    rows = f"On {counted(len(gold), 'labelled row')}"
-    if len(gold) < FEWEST_ROWS:
-        right = (list(answers.values())[-1] == gold).sum()
-        return (
-            f"{rows} beyond the prompt's examples, the answer is right for {right}. That is too "
-            f"few to estimate accuracy: it takes at least {FEWEST_ROWS}, and better {ENOUGH_ROWS}."
-        )
-    table = score_table(gold, answers).to_string()
-    if not left_out:
-        return f"{rows}, without the examples used and their duplicates (95% intervals):\n{table}"
-    single = " They are also low for a class with few labels, which has fewer with one left out."
-    return (
-        f"{rows} beyond the prompt's examples, each predicted without its own label "
-        f"(95% intervals):\n{table}\nIf you chose doubtful rows to label, the other rows are "
-        "easier, and these figures are too low for them."
-    ) + (single if np.median(np.unique(gold, return_counts=True)[1]) < 5 else "")
+def promised(accuracy: float) -> str:
+    """An expected accuracy in percent, up to 99, since no sample of labels can vouch for all."""
+    return f"{min(accuracy, 0.99):.0%}"
+
+
+def learnt_from(labels: int) -> str:
+    """What the answers of a method that learns are called."""
+    return f"learnt from {counted(labels, 'label')}"

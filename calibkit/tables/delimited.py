@@ -5,9 +5,11 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from calibkit.errors import CalibkitError, some, warn
-from calibkit.tables.layout import TITLE_ROWS, arrange, known_names, repeats
+from calibkit.tables.header import known_names, repeats
+from calibkit.tables.layout import TITLE_ROWS, arrange
 from calibkit.tables.table import Rows, Table, check_size
 
 DELIMITERS = "\t;,|"
@@ -15,12 +17,26 @@ _NONE = "\0"  # never in a decoded file, so it splits nothing
 _SAMPLE = 200_000
 
 
-def read_delimited(name: str, text: str, suffix: str, header: bool | None) -> Table:
-    """`suffix` is the file's ending. A .txt file is a table only if that is plain."""
+def read_delimited(
+    name: str, text: str, suffix: str, header: bool | None, given: str | None = None
+) -> Table:
+    """`suffix` is the file's ending. A .txt file is a table only if that is plain.
+
+    The `given` delimiter serves all of a job's files, so it yields to one that a file plainly has.
+    """
+    given = "\t" if given == "\\t" else given
+    if given is not None and (len(given) != 1 or given in '"\r\n'):
+        raise CalibkitError(f"--delimiter is one character, such as @, not {given!r}.")
     if stated := re.match(r'"?sep=(.)"?[,;\t]*\n', text):
         text = text[stated.end() - 1 :]
+    text = _without_backslashes(text)
     delimiter = stated[1] if stated else find_delimiter(text, suffix)
-    check_size(name, cells=text.count("\n") + text.count(delimiter or _NONE))
+    first = text.lstrip().partition("\n")[0]
+    if given and (given in first or not delimiter or delimiter not in first):
+        delimiter = given
+    elif given:
+        warn(f"{name} has no {given!r} in its first line, so it was split at {delimiter!r}.")
+    check_size(name, rows=text.count("\n"), cells=text.count("\n") + text.count(delimiter or _NONE))
     if delimiter is None and suffix == ".txt":
         rows: Rows = [(line,) for line in text.split("\n")]
         return arrange(name, rows, list(range(1, len(rows) + 1)), header, plain=True)
@@ -37,6 +53,28 @@ def read_delimited(name: str, text: str, suffix: str, header: bool | None) -> Ta
     return arrange(name, rows, starts, header, delimiter=delimiter or ",")
 
 
+def _without_backslashes(text: str) -> str:
+    """The text with "" for each \\" inside quotes, if only that makes its quotes pair up."""
+    if '\\"' not in text:
+        return text
+    plain, escaped = (
+        re.compile(rf'(?<![^{DELIMITERS}\n ])"((?:{inside})*+)"(?![^{DELIMITERS}\n])', re.DOTALL)
+        for inside in ('[^"]|""', r'[^"\\]|\\.')
+    )
+    if '"' not in plain.sub("", text) or '\\"' in escaped.sub("", text):
+        return text
+    undone = {'\\"': '""', "\\\\": "\\"}
+    return escaped.sub(lambda cell: re.sub(r'\\["\\]', lambda m: undone[m[0]], cell[0]), text)
+
+
+def _is_spaced(text: str, delimiter: str) -> bool:
+    """Whether a space follows every delimiter, even before an opening quote."""
+    if delimiter == "\t" or f'{delimiter} "' not in text:
+        return False
+    unquoted = re.sub(r'"[^"]*"', "", text[:_SAMPLE]).partition('"')[0]
+    return not re.search(f"{re.escape(delimiter)}[^ \n]", unquoted)
+
+
 def find_delimiter(text: str, suffix: str) -> str | None:
     """The character that makes the most regular table, or None for one text a line."""
     sample = text if len(text) <= _SAMPLE else text[: text.find("\n", _SAMPLE, 9 * _SAMPLE) + 1]
@@ -48,6 +86,7 @@ def find_delimiter(text: str, suffix: str) -> str | None:
         share = Counter(map(len, split)).most_common(1)[0][1] / len(rows)
         names = max(known_names(row) * (len(row) > 1) for row in rows[:TITLE_ROWS])
         spaced = sum(all(cell.startswith(" ") for cell in row[1:]) for row in split)
+        spaced = len(split) if _is_spaced(sample, delimiter) else spaced
         prose = delimiter != "\t" and spaced > 0.8 * len(split)  # punctuation has a space after it
         if suffix == ".txt" and delimiter != "\t":
             fits = names > 1 or (len(rows) > 1 and share == 1 and not prose)
@@ -75,7 +114,8 @@ def _split(text: str, delimiter: str, quote: str = '"') -> tuple[Rows, list[int]
     """The rows, and the line on which each starts."""
     rows, starts = [], [1]
     try:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, quotechar=quote, strict=True)
+        dialect: Any = {"quotechar": quote, "skipinitialspace": _is_spaced(text, delimiter)}
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True, **dialect)
         for row in reader:
             rows.append(tuple(row))
             starts.append(reader.line_num + 1)

@@ -1,66 +1,195 @@
-"""Add columns to one sheet of an xlsx workbook, and leave every other byte of it as it was.
+"""Add columns to one sheet of an xlsx workbook, and leave the rest of it as it was.
 
 openpyxl would drop the formulas' stored values, the charts and much else, so this edits the XML.
+It does so a row at a time, because a tree of a whole sheet takes over 1 kB for each cell.
 """
 
 import io
 import re
-import zipfile
-from collections.abc import Mapping, Sequence
-from itertools import count, islice, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from itertools import count, pairwise
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from lxml import etree
-from openpyxl.utils import coordinate_to_tuple, get_column_letter
+from openpyxl.utils import absolute_coordinate, column_index_from_string, get_column_letter
+from openpyxl.worksheet.cell_range import CellRange
 
-from calibkit.errors import CalibkitError
-from calibkit.tables.table import MAX_COLUMNS
-from calibkit.tables.workbook import Sheet
+from calibkit.errors import CalibkitError, warn
+from calibkit.tables.table import MAX_COLUMNS, Table, fresh_names
+from calibkit.tables.xlsx import excel_tables, merged_ranges, parse
 
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[\dA-Fa-f]{4}_)")
+_ROW, _CELL = (
+    re.compile(rb"(?s)<(\w+:|)%b\b([^>]*?)(?:/>|>(.*?)</\1%b>)" % (tag, tag))
+    for tag in (b"row", b"c")
+)
+_PLACE = re.compile(rb"\sr=[\"']([A-Z]*)(\d+)[\"']")
+_STYLE = re.compile(rb"\ss=[\"']\d+[\"']")
+_MACRO_LINK = re.compile(rb"<[^>]*vbaProject[^>]*/>")
+_BOOK_KIND = re.compile(rb"application/[\w.-]*(macroEnabled|template)[\w.-]*main\+xml")
+_PLAIN_BOOK = b"application/vnd.openxmlformats-officedocument.spreadsheetml.sheet.main+xml"
 
 
-def extend(sheet: Sheet, added: Mapping[int, Sequence[str]], path: Path) -> None:
-    """`added` has each line's cells, the header's first. They go where the sheet has room."""
-    source = zipfile.ZipFile(io.BytesIO(sheet.content))
-    root = etree.fromstring(source.read(sheet.part), etree.XMLParser(resolve_entities=False))
-    rows, line = {}, 0
-    for row in root.iterfind("{*}sheetData/{*}row"):
-        line, column = int(row.get("r", line + 1)), 0  # a row or a cell need not say where it is
-        rows[line] = row, {(column := _column(cell, column)): cell for cell in row.iter("{*}c")}
-    taken = {column for _, cells in rows.values() for column, cell in cells.items() if len(cell)}
-    top, names = next(iter(added.items()))
-    own = {text: n for n, text in next(islice(sheet.cells(), top - 1, None)).items()}
-    gaps = pairwise([*sorted(taken), MAX_COLUMNS + 2])
-    if not (start := next((a + 1 for a, b in gaps if b - a > len(names) + 1), None)):
-        raise CalibkitError(f"The sheet {sheet.title!r} has no room for more columns. Write .csv.")
-    free = count(start)
-    places = [own.get(name) or next(free) for name in names]
-    for line, texts in added.items():
-        row, cells = rows[line]
-        cells |= {n: _cell(row.tag[:-3], text) for n, text in zip(places, texts, strict=True)}
-        for column, cell in cells.items():
-            cell.set("r", f"{get_column_letter(column)}{line}")
-        row.attrib.pop("spans", None)
-        row[:] = [cells[column] for column in sorted(cells)]
-    etree.strip_elements(root, "{*}dimension")  # it is optional, and would now be wrong
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as target:
-        for name in source.namelist():
-            edited = name == sheet.part and etree.tostring(root, encoding="UTF-8", standalone=True)
-            target.writestr(name, edited or source.read(name))
+class Extension:
+    """A table's workbook, with places found for the columns `names`, or else an error.
+
+    A column that the table has already stays where it is.
+    """
+
+    def __init__(self, table: Table, names: Sequence[str]) -> None:
+        self._table, self._source = table, ZipFile(io.BytesIO(table.origin.content))
+        xml, self._top = self._source.read(table.origin.part), table.header_line or 1
+        start, end = xml.index(b">", xml.index(b"sheetData")) + 1, xml.rindex(b"sheetData>")
+        end = xml.rindex(b"<", 0, end)
+        self._data, self._sheet = memoryview(xml)[start:end], parse(xml[:start] + b"~" + xml[end:])
+        etree.strip_elements(self._sheet, "{*}dimension")  # it is optional, and would be wrong
+        self._tables = excel_tables(self._source, table.origin.part)
+        self._filled = {
+            column
+            for line, _, cells in self._rows()
+            for column, cell in cells.items()
+            if line >= self._top and cell[3]
+        }
+        self._hidden = {
+            column
+            for one in self._sheet.iterfind("{*}cols/{*}col")
+            if one.get("hidden") in ("1", "true") or one.get("width") == "0"
+            for column in range(int(one.get("min")), int(one.get("max")) + 1)
+        }
+        self._merged = {
+            column
+            for one in merged_ranges(xml[end:])
+            if one.max_row >= self._top and one.min_row <= table.lines[-1]
+            for column in range(one.min_col, one.max_col + 1)
+        }
+        self._places = self._find_places(names)
+        self._headings = dict(zip(self._places, names, strict=True))
+        self._edited: dict[str, etree._Element] = {}
+        sortable = [*self._tables.values(), *self._sheet.iterfind("{*}autoFilter")]
+        for one in sortable:
+            area = CellRange(one.get("ref", "A1"))
+            if area.min_row == self._top and area.max_col < max(self._places):
+                self._widen(one, area)
+
+    def _rows(self) -> Iterator[tuple[int, re.Match[bytes], dict[int, re.Match[bytes]]]]:
+        """Each row's line, its XML, and its cells' XML by column. Neither need state its place."""
+        line = 0
+        for row in _ROW.finditer(self._data):
+            line, column, cells = int(at[2]) if (at := _PLACE.search(row[2])) else line + 1, 0, {}
+            for cell in _CELL.finditer(row[3] or b""):
+                at = _PLACE.search(cell[2])
+                column = column_index_from_string(at[1].decode()) if at else column + 1
+                cells[column] = cell
+            yield line, row, cells
+
+    def _find_places(self, names: Sequence[str]) -> list[int]:
+        """New columns go into the first gap that has room for them, and one to spare."""
+        own = dict(zip(self._table.header, self._table.places, strict=True))
+        new = len(set(names) - set(own))
+        blocked = sorted(self._filled | self._hidden | self._merged)
+        gaps = pairwise([n for n in [*blocked, MAX_COLUMNS + 2] if n >= self._table.places[0]])
+        if not (start := next((a + 1 for a, b in gaps if b - a > new + 1), None)):
+            raise self._no_room(new, "its last column")
+        free = count(start)
+        return [own.get(name) or next(free) for name in names]
+
+    def _widen(self, sortable: etree._Element, area: CellRange) -> None:
+        """Make a Table or a filter cover our columns, so that its arrows sort them too."""
+        table, last = self._table, max(self._places)
+        added = range(area.max_col + 1, last + 1)
+        named = {at: table.header[n] for n, at in enumerate(table.places) if n not in table.unnamed}
+        # On its way it may take in the table's own columns and empty, hidden ones, but no others.
+        allowed = {*named, *self._places, *(self._hidden - self._filled)} - self._merged
+        others = [CellRange(one.get("ref")) for one in self._tables.values() if one is not sortable]
+        beside = CellRange(None, added[0], area.min_row, last, area.max_row)
+        if not set(added) <= allowed or not all(map(beside.isdisjoint, others)):
+            raise self._no_room(len(self._places), f"its Table or filter, {area}")
+        for one in sortable.iter("{*}table", "{*}autoFilter", "{*}sortState"):
+            one.set("ref", re.sub(r"(?<=:)[A-Z]+", get_column_letter(last), one.get("ref")))
+        if (columns := sortable.find("{*}tableColumns")) is None:
+            self._edited["xl/workbook.xml"] = book = parse(self._source.read("xl/workbook.xml"))
+            old, new = map(absolute_coordinate, (area.coord, sortable.get("ref")))
+            for name in book.iterfind(".//{*}definedName[@name='_xlnm._FilterDatabase']"):
+                if name.text.replace("'", "") == f"{table.origin.title}!{old}".replace("'", ""):
+                    name.text = name.text.replace(old, new)
+            return
+        ids = count(max(int(column.get("id")) for column in columns) + 1)
+        for at in added:  # each of a Table's columns must have a heading
+            (spare,) = fresh_names([f"Column{at}"], table.header)
+            heading = self._headings.setdefault(at, named.get(at, spare))
+            etree.SubElement(columns, columns[0].tag, id=str(next(ids)), name=_spelled(heading))
+        columns.set("count", str(len(columns)))
+
+    def _no_room(self, columns: int, where: str) -> CalibkitError:
+        return CalibkitError(
+            f"The sheet {self._table.origin.title!r} has no room for {columns} columns to the "
+            f"right of {where}. Insert empty, visible columns there. Or else: Write .csv."
+        )
+
+    def write(self, added: Iterable[Sequence[str]], path: Path) -> None:
+        """`added` has the new cells of each of the table's rows."""
+        parts = [name for name in self._source.namelist() if "vbaProject" not in name]
+        if len(parts) < len(self._source.namelist()):
+            warn(
+                f"{self._table.name} has macros, which an .xlsx file cannot hold. They stay behind."
+            )
+        edited = self._tables | self._edited
+        with ZipFile(path, "w", ZIP_DEFLATED) as target:
+            for name in parts:
+                if name == self._table.origin.part:
+                    with target.open(name, "w") as sheet:
+                        sheet.writelines(self._sheet_xml(iter(added)))
+                    continue
+                content = _xml(edited[name]) if name in edited else self._source.read(name)
+                if name in ("[Content_Types].xml", "xl/_rels/workbook.xml.rels"):
+                    content = _BOOK_KIND.sub(_PLAIN_BOOK, _MACRO_LINK.sub(b"", content))
+                target.writestr(name, content)
+
+    def _sheet_xml(self, added: Iterator[Sequence[str]]) -> Iterator[bytes]:
+        head, tail = _xml(self._sheet).split(b"sheetData>~")
+        lines = set(self._table.lines)
+        yield head + b"sheetData>"
+        for line, row, cells in self._rows():
+            if line in lines or line == self._top:
+                new = zip(self._places, next(added), strict=True) if line in lines else None
+                yield _row_xml(line, row, cells, dict(new or self._headings))
+            else:
+                yield row[0]
+        yield tail
 
 
-def _column(cell: etree._Element, before: int) -> int:
-    return int(coordinate_to_tuple(cell.get("r"))[1]) if cell.get("r") else before + 1
+def _xml(tree: etree._Element) -> bytes:
+    return bytes(etree.tostring(tree, encoding="UTF-8", standalone=True))
 
 
-def _cell(namespace: str, text: str) -> etree._Element:
-    cell, value = etree.Element(f"{namespace}c"), getattr(text, "value", None)
-    if type(value) in (int, float):
-        etree.SubElement(cell, f"{namespace}v").text = repr(value)
-    elif text:
-        cell.set("t", "inlineStr")
-        inner = etree.SubElement(etree.SubElement(cell, f"{namespace}is"), f"{namespace}t")
-        inner.set("{http://www.w3.org/XML/1998/namespace}space", "preserve")
-        inner.text = _UNWRITABLE.sub(lambda sign: f"_x{ord(sign[0]):04X}_", text)
-    return cell
+def _row_xml(
+    line: int, row: re.Match[bytes], cells: dict[int, re.Match[bytes]], new: dict[int, str]
+) -> bytes:
+    """A row with `new` texts in some columns. A cell that is replaced keeps its style."""
+    prefix, parts = row[1], []
+    for column in sorted({*cells, *new}):
+        old = cells.get(column)
+        if column in new:
+            kind, content = _content(new[column], prefix.decode())
+            attributes = b"".join(_STYLE.findall(old[2]) if old else []) + kind
+        elif old:
+            attributes, content = _PLACE.sub(b"", old[2]), old[3] or b""
+        place = f"{get_column_letter(column)}{line}".encode()
+        parts.append(b'<%bc r="%b"%b>%b</%bc>' % (prefix, place, attributes, content, prefix))
+    attributes = re.sub(rb"\sspans=[\"'].*?[\"']", b"", row[2])
+    return b"<%brow%b>%b</%brow>" % (prefix, attributes, b"".join(parts), prefix)
+
+
+def _content(text: str, x: str) -> tuple[bytes, bytes]:
+    """A cell's type attribute and its content. `x` is the prefix of the sheet's namespace."""
+    if type(value := getattr(text, "value", None)) in (int, float):
+        return b"", f"<{x}v>{value!r}</{x}v>".encode()
+    inline = f'<{x}is><{x}t xml:space="preserve">{escape(_spelled(text))}</{x}t></{x}is>'
+    return (b' t="inlineStr"', inline.encode()) if text else (b"", b"")
+
+
+def _spelled(text: str) -> str:
+    """XML cannot hold control characters, so Excel spells them out."""
+    return _UNWRITABLE.sub(lambda sign: f"_x{ord(sign[0]):04X}_", text)

@@ -20,6 +20,8 @@ def read_json(name: str, text: str, header: bool | None) -> Table:
     found = list(_values(name, text))
     lines, items = [line for line, _ in found], [item for _, item in found]
     if len(items) == 1:
+        if header is None and isinstance(items[0], dict):
+            header = True  # a document's rows are lists only beside the columns' names
         items = _rows_of(items[0])
         lines = list(range(1, len(items) + 1))
     if all(isinstance(item, list) for item in items):
@@ -49,7 +51,8 @@ def literal(value: Any) -> str:
     kept = getattr(cell, "value", cell)
     if isinstance(kept, bool | None):
         return json.dumps(kept)
-    return cell if isinstance(kept, int | float | list) else json.dumps(cell, ensure_ascii=False)
+    bare = isinstance(kept, int | float | list) and cell not in ("inf", "-inf")  # JSON has neither
+    return cell if bare else json.dumps(cell, ensure_ascii=False)
 
 
 def _flattened(name: str, records: list[Any], lines: list[int]) -> Table:

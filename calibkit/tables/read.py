@@ -9,7 +9,8 @@ from typing import Any
 
 import chardet
 import pandas as pd
-from pyarrow import ArrowException, parquet
+import pyarrow as pa
+from pyarrow import compute, parquet
 
 from calibkit.errors import CalibkitError, warn
 from calibkit.files import PathLike, name_of
@@ -32,6 +33,8 @@ ENCODINGS = (
 )
 """Those that spreadsheets save. With fewer to choose from, a short file is misjudged less often."""
 
+_MARKUP = re.compile(r"(?i)\s*<(!doctype|\?xml|html|head|body|meta|style|table)\b")
+
 
 def read_table(
     path: Source,
@@ -39,6 +42,7 @@ def read_table(
     sheet: str | int | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    delimiter: str | None = None,
 ) -> pd.DataFrame:
     """Read a table as a DataFrame of strings. What is left out or doubtful gives a warning.
 
@@ -52,6 +56,8 @@ def read_table(
         Whether the first row names the columns. By default that is worked out.
     encoding : str, optional
         A text file's encoding, such as "cp1251". By default it is detected.
+    delimiter : str, optional
+        The character between a text file's cells. A comma, semicolon, tab or bar is found unaided.
 
     Examples
     --------
@@ -59,7 +65,7 @@ def read_table(
     >>> calibkit.read_table("rows.csv").to_dict("records")
     [{'id': '007', 'text': 'Dull, alas.'}]
     """
-    table = load_table(path, sheet, header, encoding)
+    table = load_table(path, sheet, header, encoding, delimiter)
     return pd.DataFrame(table.rows, columns=table.header, dtype=str)
 
 
@@ -68,6 +74,7 @@ def load_table(
     sheet: str | int | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    delimiter: str | None = None,
 ) -> Table:
     """The same as a `Table`, which also knows each row's line and each cell's type."""
     if isinstance(path, pd.DataFrame):
@@ -75,6 +82,8 @@ def load_table(
     name, content = name_of(path), _unpacked(Path(path))
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return _checked(read_workbook(name, content, sheet, header))
+    if content.startswith(b"%PDF-"):
+        raise CalibkitError(f"{name} is a PDF, not a table. Export its rows as CSV or xlsx.")
     if sheet is not None:
         raise CalibkitError(f"{name} is not a workbook, so it has no sheets. Leave out --sheet.")
     if content.startswith(b"PAR1"):
@@ -82,7 +91,12 @@ def load_table(
     text, suffix = _decode(name, content, encoding), Path(name.lower().removesuffix(".gz")).suffix
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'[\s\[]*\{\s*"[^"]*"\s*:', text):
         return _checked(read_json(name, text, header))
-    return _checked(read_delimited(name, text, suffix, header))
+    if _MARKUP.match(text) or (suffix.startswith(".xls") and text.lstrip().startswith("<")):
+        raise CalibkitError(
+            f"{name} is a web page or XML, whatever its name says. Open it in a spreadsheet, and "
+            "save it as .xlsx or CSV."
+        )
+    return _checked(read_delimited(name, text, suffix, header, delimiter))
 
 
 def _unpacked(file: Path) -> bytes:
@@ -99,14 +113,29 @@ def _unpacked(file: Path) -> bytes:
 
 
 def _parquet(name: str, content: bytes) -> pd.DataFrame:
+    """A value that recurs is stored once, so the file's own figures understate its size."""
     try:
-        about = parquet.read_metadata(io.BytesIO(content))
-        size = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
-        check_size(f"{name}, unpacked,", bytes=size, cells=about.num_rows * about.num_columns)
-        texts = [column.path for column in about.schema]  # a repeated one is then held only once
-        return pd.read_parquet(io.BytesIO(content), dtype_backend="pyarrow", read_dictionary=texts)
-    except (ArrowException, OSError) as error:
+        about, unpacked = parquet.read_metadata(io.BytesIO(content)), f"{name}, unpacked,"
+        groups = [about.row_group(n) for n in range(about.num_row_groups)]
+        chunks = [(g.column(n), leaf) for g in groups for n, leaf in enumerate(about.schema)]
+        least = sum(chunk.num_values * max(leaf.length, 8) for chunk, leaf in chunks)
+        check_size(unpacked, bytes=max(least, sum(group.total_byte_size for group in groups)))
+        check_size(name, rows=about.num_rows)
+        shared = [leaf.path for leaf in about.schema]  # read so, a text that recurs is held once
+        table = parquet.read_table(io.BytesIO(content), read_dictionary=shared)
+        check_size(unpacked, bytes=sum(_bytes(part) for one in table for part in one.chunks))
+        return pd.DataFrame(table.to_pandas(types_mapper=pd.ArrowDtype))
+    except (pa.ArrowException, OSError) as error:
         raise CalibkitError(f"{name} is damaged or is not Parquet ({error}).") from error
+
+
+def _bytes(array: Any) -> int:
+    """What a column takes once each row has its own copy of its value."""
+    if pa.types.is_dictionary(array.type):
+        return compute.binary_length(array.dictionary).take(array.indices).sum().as_py() or 0
+    if pa.types.is_struct(array.type):
+        return sum(map(_bytes, array.flatten()))
+    return _bytes(array.values) if pa.types.is_nested(array.type) else int(array.nbytes)
 
 
 def _decode(name: str, content: bytes, given: str | None) -> str:
@@ -123,7 +152,7 @@ def _decode(name: str, content: bytes, given: str | None) -> str:
         warn(
             f"{name} is not Unicode, and was read as {encoding}. If that is wrong, give --encoding."
         )
-    if "\ufffd" in text:
+    if "\ufffd" in text and "\ufffd" not in content.decode(encoding or "utf-8", "ignore"):
         line = text.count("\n", 0, text.index("\ufffd")) + 1
         warn(f"{name}, line {line}: a broken character, read as \ufffd. Check --encoding.")
     return text.lstrip("\ufeff")

@@ -14,6 +14,7 @@ from calibkit.errors import CalibkitError, counted, some, warn
 MAX_FILE_BYTES = 500_000_000
 MAX_UNPACKED_BYTES = 1_000_000_000
 MAX_CELL_CHARACTERS = 1_000_000
+MAX_ROWS = 10_000_000
 MAX_COLUMNS = 16_384
 MAX_CELLS = 100_000_000
 
@@ -26,6 +27,7 @@ Rows = list[tuple[str, ...]]
 class Typed(str):
     """A cell's text that remembers the number, date, boolean or JSON value that it came from."""
 
+    __slots__ = ("value",)
     value: object
 
     def __new__(cls, text: str, value: object) -> Self:
@@ -57,6 +59,9 @@ class Table:
     spill: dict[int, list[int]] = field(default_factory=dict)
     """For a column, the nearly empty unnamed ones after it that its text has run into."""
 
+    places: list[int] = field(default_factory=list)
+    """Where each column stands in the file, counted from 1."""
+
     ours: Collection[int] = ()
     """The columns that an earlier job added, which are never taken for texts or labels."""
 
@@ -67,13 +72,14 @@ class Table:
         """One column's cells."""
         return [row[index] for row in self.rows]
 
-    def find_spill(self, unnamed: Collection[int], width: int) -> None:
-        """See whether the last named one of the first `width` columns runs into those after it."""
+    def find_spill(self, unnamed: Collection[int]) -> None:
+        """See whether the last column that is not `unnamed` runs into those after it."""
+        width = len(self.header)
         last = max(set(range(width)) - set(unnamed), default=width)
         if after := list(range(last + 1, width)):
             rows = zip(self.lines, self.rows, strict=True)
-            lines = [line for line, row in rows if any(row[last + 1 : width])]
-            if len(lines) <= len(self.rows) / 2:
+            lines = [line for line, row in rows if any(row[last + 1 :])]
+            if len(lines) <= len(self.rows) / 2 or self.header_line is None:
                 self.spill = {last: after}
                 warn(
                     f"{self.name}: in {counted(len(lines), 'row')}, {self.header[last]!r} spills "
@@ -85,16 +91,25 @@ class Table:
         """A column as a model should read it: stripped, composed, and with any spill joined on."""
         parts, texts = [index, *self.spill.get(index, [])], []
         for row in self.rows:
-            last = max((column for column in parts if row[column]), default=index)
-            texts.append(normalize("NFC", self.delimiter.join(row[index : last + 1]).strip()))
+            last = max((n for n, column in enumerate(parts) if row[column]), default=0)
+            joined = self.delimiter.join(row[column] for column in parts[: last + 1])
+            texts.append(normalize("NFC", joined.strip()))
         return texts
 
 
 def check_size(name: str, **sizes: int) -> None:
-    """Refuse a table that has too many `bytes`, `columns` or `cells`."""
-    limits = {"bytes": MAX_FILE_BYTES, "columns": MAX_COLUMNS, "cells": MAX_CELLS}
+    """Refuse a table that has too many `bytes`, `rows`, `columns` or `cells`."""
+    limits = {"bytes": MAX_FILE_BYTES, "rows": MAX_ROWS, "columns": MAX_COLUMNS, "cells": MAX_CELLS}
     for unit in (unit for unit, size in sizes.items() if size > limits[unit]):
         raise CalibkitError(f"{name} is over the limit of {limits[unit]:,} {unit}. Split it.")
+
+
+def check_unpacked(name: str, size: int) -> None:
+    """Refuse a workbook that unpacks to too many bytes."""
+    if size > MAX_UNPACKED_BYTES:
+        raise CalibkitError(
+            f"{name} unpacks to over the limit of {MAX_UNPACKED_BYTES:,} bytes. Split it."
+        )
 
 
 def fresh_names(wanted: Iterable[str], taken: Sequence[str] = ()) -> list[str]:

@@ -5,22 +5,25 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from bisect import bisect, bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from functools import partial
 from itertools import islice
 from operator import is_not
 from typing import Any, NamedTuple
 
-import openpyxl
 from openpyxl.cell.read_only import EMPTY_CELL
-from openpyxl.reader.strings import read_string_table
+from openpyxl.worksheet.cell_range import CellRange
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from calibkit.errors import CalibkitError, some, unknown, warn
+from calibkit.tables import xlsx
 from calibkit.tables.delimited import find_delimiter, read_delimited
-from calibkit.tables.layout import arrange, known_names
-from calibkit.tables.table import MAX_CELLS, MAX_UNPACKED_BYTES, Table, Typed, as_cell, check_size
+from calibkit.tables.header import known_names
+from calibkit.tables.layout import arrange
+from calibkit.tables.ods import open_ods
+from calibkit.tables.table import MAX_CELLS, Table, Typed, as_cell, check_size, check_unpacked
 
 _UNCALCULATED = re.compile(rb"<c (?![^>]*t=\"str\")[^>]*><f[^<]*</f>(<v ?/>|<v></v>)?</c>")
 
@@ -31,8 +34,11 @@ class Sheet(NamedTuple):
     title: str
     visible: bool
     cells: Callable[[], Iterator[dict[int, str]]]
+    merged: Sequence[CellRange]
     content: bytes = b""
     part: str = ""
+    totals: Sequence[int] = ()
+    """The lines on which a Table shows its totals."""
 
 
 def read_workbook(name: str, content: bytes, sheet: str | int | None, header: bool | None) -> Table:
@@ -54,6 +60,8 @@ def read_workbook(name: str, content: bytes, sheet: str | int | None, header: bo
             f"{name} is damaged, has a password or is no workbook ({type(error).__name__}). "
             "Open it in a spreadsheet and save it again as .xlsx or CSV."
         ) from error
+    if totals := [line for line in chosen.totals if found.pop(line, None)]:
+        warn(f"{name}: skipped the Table's totals (line {some(totals)}).")
     used = sorted({column for row in found.values() for column in row})
     check_size(name, cells=len(used) * len(found))
     rows = [tuple(row.get(column, "") for column in used) for row in found.values()]
@@ -62,43 +70,57 @@ def read_workbook(name: str, content: bytes, sheet: str | int | None, header: bo
         if delimiter and known_names(rows[0][0].split(delimiter)):
             return read_delimited(name, text, ".csv", header)
     table = arrange(name, rows, list(found), header)
-    table.origin = chosen
+    table.origin, table.places = chosen, [used[place - 1] for place in table.places]
+    _fill_merged(table, chosen.merged)
     return table
 
 
+def _fill_merged(table: Table, merged: Sequence[CellRange]) -> None:
+    """Give a cell that is merged over several rows to each of them."""
+    for area in merged:
+        first, end = bisect_left(table.lines, area.min_row), bisect(table.lines, area.max_row)
+        if area.min_col in table.places and table.lines[first : first + 1] == [area.min_row]:
+            at = table.places.index(area.min_col)
+            cell, below = table.rows[first][at], table.rows[first + 1 : end]
+            table.rows[first + 1 : end] = [(*row[:at], cell, *row[at + 1 :]) for row in below]
+
+
 def _sheets(name: str, content: bytes) -> list[Sheet]:
-    archive = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(b"PK") else None
-    if archive and sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-        raise CalibkitError(f"{name} unpacks to over the limit of {MAX_UNPACKED_BYTES:,} bytes.")
-    if not archive or "xl/workbook.xml" not in archive.namelist():
-        old = CalamineWorkbook.from_filelike(_narrowed(archive) if archive else io.BytesIO(content))
-        return [
-            Sheet(one.name, one.visible == SheetVisibleEnum.Visible, partial(_grid, old, one.name))
-            for one in old.sheets_metadata
+    if not content.startswith(b"PK"):
+        return _calamine_sheets(content, {})
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    check_unpacked(name, sum(member.file_size for member in archive.infolist()))
+    if "xl/workbook.xml" not in archive.namelist():
+        is_ods = "content.xml" in archive.namelist()
+        return _calamine_sheets(*open_ods(name, archive) if is_ods else (content, {}))
+    sheets = []
+    for one in xlsx.worksheets(content):
+        xml = archive.read(part := one._worksheet_path)
+        if _UNCALCULATED.search(xml):
+            warn(
+                f"{name} has formulas with no stored value, which read as blank. Open and save it."
+            )
+        tables = xlsx.excel_tables(archive, part).values()
+        totals = [CellRange(t.get("ref")).max_row for t in tables if t.get("totalsRowCount") == "1"]
+        visible, merged = one.sheet_state == "visible", xlsx.merged_ranges(xml)
+        sheets.append(
+            Sheet(one.title, visible, partial(_cells, one), merged, content, part, totals)
+        )
+    return sheets
+
+
+def _calamine_sheets(content: bytes, merged: dict[str, list[CellRange]]) -> list[Sheet]:
+    """`merged` has the merged cells of an ods file, which calamine does not report."""
+    book, sheets = CalamineWorkbook.from_filelike(io.BytesIO(content)), []
+    for about in book.sheets_metadata:
+        sheet = book.get_sheet_by_name(about.name)
+        areas = merged.get(about.name) or [
+            CellRange(None, left + 1, top + 1, right + 1, bottom + 1)
+            for (top, left), (bottom, right) in sheet.merged_cell_ranges or []
         ]
-    sheets = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets
-    if any(_UNCALCULATED.search(archive.read(one._worksheet_path)) for one in sheets):
-        warn(f"{name} has formulas with no stored value, which read as blank. Open and save it.")
-    if b"_x005F_" in (shared := _shared_strings(archive)):  # openpyxl undoes this escape too early
-        strings = read_string_table(io.BytesIO(shared.replace(b"_x005F_", b"_x005f_")))
-        sheets[0]._shared_strings[:] = strings
-    return [
-        Sheet(s.title, s.sheet_state == "visible", partial(_cells, s), content, s._worksheet_path)
-        for s in sheets
-    ]
-
-
-def _narrowed(ods: zipfile.ZipFile) -> io.BytesIO:
-    """calamine allocates a sheet's whole rectangle, so shorten the gap before a far, stray cell."""
-    gap = re.compile(rb'(?<=<table:table-cell table:number-columns-repeated=")\d{5}(?="/>)')
-    with zipfile.ZipFile(narrow := io.BytesIO(), "w") as copy:
-        for name in ods.namelist():
-            copy.writestr(name, gap.sub(b"256", ods.read(name)))
-    return io.BytesIO(narrow.getvalue())
-
-
-def _shared_strings(archive: zipfile.ZipFile) -> bytes:
-    return b"".join(archive.read(n) for n in archive.namelist() if n == "xl/sharedStrings.xml")
+        visible = about.visible == SheetVisibleEnum.Visible
+        sheets.append(Sheet(about.name, visible, partial(_grid, sheet), areas))
+    return sheets
 
 
 def _choose(name: str, sheets: list[Sheet], wanted: str | int | None) -> Sheet:
@@ -135,9 +157,10 @@ def _cells(sheet: Any) -> Iterator[dict[int, str]]:
         yield {c.column: text for c in cells if (text := _text(c.value, c.number_format)).strip()}
 
 
-def _grid(book: CalamineWorkbook, title: str) -> Iterator[dict[int, str]]:
-    for row in book.get_sheet_by_name(title).iter_rows():
-        yield {n: text for n, cell in enumerate(row, 1) if cell != "" and (text := _text(cell))}
+def _grid(sheet: Any) -> Iterator[dict[int, str]]:
+    for row in sheet.iter_rows() if sheet.start else ():
+        cells = enumerate(row, sheet.start[1] + 1)  # it leaves out empty columns on the left
+        yield {n: text for n, cell in cells if cell != "" and (text := _text(cell))}
 
 
 def _text(value: Any, form: str | None = None) -> str:

@@ -2,7 +2,7 @@
 
 import csv
 import datetime
-import io
+import tempfile
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from operator import itemgetter
@@ -13,13 +13,15 @@ import xlsxwriter
 
 from calibkit.errors import CalibkitError, warn
 from calibkit.files import PathLike, replacing
-from calibkit.tables.extend import extend
+from calibkit.tables.extend import Extension
 from calibkit.tables.json_rows import literal
 from calibkit.tables.table import NUMBER, Table, as_cell
 from calibkit.tables.workbook import Sheet
 
 KINDS = (".csv", ".tsv", ".xlsx", ".jsonl")
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
+EXCEL_CELLS = 20_000_000
+"""A workbook with more would unpack to more than can be read back."""
 
 Cells = Iterable[Sequence[str]]
 _TIME_FORMATS = {
@@ -45,57 +47,70 @@ def check_fits(path: PathLike, columns: int, rows: Sequence[Sequence[str]]) -> N
     if suffix == ".xlsx" and (
         len(rows) >= EXCEL_ROWS
         or columns > EXCEL_COLUMNS
+        or columns * len(rows) > EXCEL_CELLS
         or any(len(cell.encode("utf-16-le")) > 2 * EXCEL_CHARACTERS for cell in chain(*rows))
     ):
         raise CalibkitError(
-            f"A workbook holds at most {EXCEL_ROWS:,} rows, {EXCEL_COLUMNS:,} columns and "
-            f"{EXCEL_CHARACTERS:,} characters in a cell, and this table has more. Write .csv."
+            f"A workbook holds at most {EXCEL_ROWS:,} rows, {EXCEL_COLUMNS:,} columns, "
+            f"{EXCEL_CELLS:,} cells and {EXCEL_CHARACTERS:,} characters in a cell, and this table "
+            "has more. Write .csv."
         )
 
 
 def write_table(path: PathLike, header: Sequence[str], rows: Cells, separator: str = ",") -> None:
     """Write the kind of file that the path's ending names. `separator` is for .csv."""
     check_fits(path, len(header), [header])
-    suffix = Path(path).suffix.lower()
     with replacing(path) as scratch:
-        if suffix == ".xlsx":
-            scratch.write_bytes(_workbook(header, rows))
-        elif suffix == ".jsonl":
-            _json_lines(scratch, (dict(zip(header, row, strict=True)) for row in rows))
-        else:  # Without the byte-order mark, Excel reads UTF-8 as the machine's legacy encoding.
-            with scratch.open("w", encoding="utf-8-sig", newline="") as file:
-                writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else separator)
-                writer.writerows(map(_inert, row) for row in chain([header], rows))
+        _write_rows(scratch, header, rows, separator)
+
+
+def _write_rows(path: Path, header: Sequence[str], rows: Cells, separator: str) -> None:
+    if (suffix := path.suffix.lower()) == ".xlsx":
+        _workbook(path, header, rows)
+    elif suffix == ".jsonl":
+        _json_lines(path, (dict(zip(header, row, strict=True)) for row in rows))
+    else:  # Without the byte-order mark, Excel reads UTF-8 as the machine's legacy encoding.
+        with path.open("w", encoding="utf-8-sig", newline="") as file:
+            writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else separator)
+            writer.writerows(map(_inert, row) for row in chain([header], rows))
+
+
+def check_room(path: PathLike, table: Table, rows: Sequence[int], names: list[str]) -> None:
+    """Refuse, before any work, what `write_back` could not write."""
+    check_fits(path, len({*table.header, *names}), [table.rows[row] for row in rows])
+    if keeps_workbook(path, table, rows):
+        Extension(table, names)
+
+
+def keeps_workbook(path: PathLike, table: Table, rows: Sequence[int]) -> bool:
+    """Whether the output is the input's workbook with more columns."""
+    is_xlsx = isinstance(table.origin, Sheet) and table.origin.part
+    whole = table.header_line and len(rows) == len(table.rows)
+    return bool(Path(path).suffix.lower() == ".xlsx" and is_xlsx and whole)
 
 
 def write_back(
-    path: PathLike,
-    table: Table,
-    rows: Sequence[int],
-    names: list[str],
-    added: Cells,
-    separator: str,
+    path: Path, table: Table, rows: Sequence[int], names: list[str], added: Cells, separator: str
 ) -> None:
-    """Write some of a table's rows with `added` cells. A column of the same name is replaced."""
-    suffix, origin, pairs = Path(path).suffix.lower(), table.origin, zip(rows, added, strict=True)
+    """Write some of a table's rows with `added` cells. A column of the same name is replaced.
+
+    This is not atomic, so `path` should come from `replacing`.
+    """
+    suffix, origin, pairs = path.suffix.lower(), table.origin, zip(rows, added, strict=True)
     if suffix == ".jsonl" and isinstance(origin, list):
-        with replacing(path) as scratch:
-            _json_lines(
-                scratch, (origin[n] | dict(zip(names, new, strict=True)) for n, new in pairs)
-            )
-        return
+        return _json_lines(
+            path, (origin[n] | dict(zip(names, new, strict=True)) for n, new in pairs)
+        )
+    if keeps_workbook(path, table, rows):
+        return Extension(table, names).write(added, path)
     if suffix == ".xlsx" and isinstance(origin, Sheet):
-        if origin.part and table.header_line and len(rows) == len(table.rows):
-            with replacing(path) as scratch:
-                cells = {table.lines[row]: new for row, new in pairs}
-                return extend(origin, {table.header_line: names} | cells, scratch)
         warn(
-            f"{path} holds only the table's values. Other sheets, formulas and formats are kept "
+            "The output holds only the table's values. Other sheets, formulas and formats are kept "
             "only from an xlsx file with a header, when all its rows are written."
         )
     places = {name: index for index, name in enumerate([*table.header, *names])}
     lines = (itemgetter(*places.values())((*table.rows[row], *new)) for row, new in pairs)
-    write_table(path, list(places), lines, separator)
+    _write_rows(path, list(places), lines, separator)
 
 
 def export(table: pd.DataFrame, path: PathLike) -> None:
@@ -127,9 +142,13 @@ def _json_lines(path: Path, records: Iterable[object]) -> None:
         file.writelines(literal(record) + "\n" for record in records)
 
 
-def _workbook(header: Sequence[str], rows: Cells) -> bytes:
-    options = {"use_zip64": True, "in_memory": True, "remove_timezone": True}
-    with xlsxwriter.Workbook(content := io.BytesIO(), options) as book:
+def _workbook(path: Path, header: Sequence[str], rows: Cells) -> None:
+    options = {"use_zip64": True, "constant_memory": True, "remove_timezone": True}
+    with (
+        tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder,
+        path.open("wb") as file,
+        xlsxwriter.Workbook(file, options | {"tmpdir": folder}) as book,
+    ):
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
         sheet.set_column(0, len(header) - 1, 18)
@@ -137,7 +156,9 @@ def _workbook(header: Sequence[str], rows: Cells) -> bytes:
         for line, row in enumerate(chain([header], rows)):
             for column, cell in enumerate(row):
                 value = getattr(cell, "value", None)
-                if forms := [form for kind, form in times.items() if isinstance(value, kind)]:
+                forms = [form for kind, form in times.items() if isinstance(value, kind)]
+                # Spreadsheets disagree on the days before this one, so those stay text.
+                if forms and not (isinstance(value, datetime.date) and str(value) < "1900-03-01"):
                     sheet.write_datetime(line, column, value, forms[0])
                 elif isinstance(value, int | float) and abs(value) < 1e15:  # Excel keeps 15 digits
                     sheet.write(line, column, value)
@@ -146,4 +167,3 @@ def _workbook(header: Sequence[str], rows: Cells) -> bytes:
                     sheet.write_rich_string(line, column, cell[0], cell[1], cell[2:])
                 elif cell:
                     sheet.write_string(line, column, cell)
-    return content.getvalue()

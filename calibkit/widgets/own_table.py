@@ -1,32 +1,39 @@
-"""The panel for a user's own table: upload, classify, correct, and download."""
+"""The panel for a user's own table: upload, classify, correct, and download.
+
+Every result is made from the input and its working file, so the panel itself holds no label.
+"""
 
 import io
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import ipywidgets
-from python_calamine import CalamineWorkbook
 
 from calibkit import plots
 from calibkit.calibration import METHODS
 from calibkit.errors import CalibkitError, counted, some
-from calibkit.files import PathLike, data_path, ignored_folder, replacing
+from calibkit.files import PathLike, data_path, ignored_folder
 from calibkit.models import Model
 from calibkit.own_data import TableJob, columns
-from calibkit.own_data.classes import find_classes
-from calibkit.own_data.classify import Classified, classify
+from calibkit.own_data.classes import named_classes
+from calibkit.own_data.classify import Classified
 from calibkit.own_data.dataset import read_dataset
+from calibkit.own_data.output import classify, keeping
 from calibkit.own_data.prompter import Prompter
+from calibkit.own_data.record import identity
+from calibkit.own_data.report import write_report
 from calibkit.own_data.returned import returned
+from calibkit.own_data.summary import summary
+from calibkit.own_data.working import FOLDER, Settings, WorkingFile
 from calibkit.tables import Table, load_table
-from calibkit.tables.write import KINDS
-from calibkit.widgets import review
+from calibkit.tables.write import KINDS, keeps_workbook
+from calibkit.widgets import review, transfer
 from calibkit.widgets.panel import (
     Panel,
     View,
@@ -36,29 +43,32 @@ from calibkit.widgets.panel import (
     menu,
     model_options,
     paragraph,
+    tabled,
     text_box,
 )
 
-FOLDER = Path("my_tables")
-"""Uploads and results are kept here, so that no label is lost with the kernel."""
-
-_KIND_OF = dict.fromkeys((".xlsx", ".xls", ".ods"), ".xlsx") | {".tsv": ".tsv"}
+_KIND_OF = dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), ".xlsx") | {".tsv": ".tsv"}
 _KIND_OF |= dict.fromkeys((".json", ".jsonl"), ".jsonl")
 _FOUND = "(find it)"
-_READING = ("sheet", "encoding", "header")
+_READING = ("sheet", "header", "encoding", "delimiter")
+_FRESH = {"text_column": _FOUND, "label_column": _FOUND, "labels": "", "shots": ""}
+"""The controls that describe one table, and so start afresh with another."""
+
 _HINT = "Upload a table, and press Classify. Then label the doubtful rows, and download the result."
-_OUTDATED = "Out of date: a control has changed since this result. Press its button again."
+_OUTDATED = "Out of date: something has changed since this result. Press Classify."
+_HOW_TO_SAMPLE = f"To list them, choose “{review.SAMPLE}” under “Show”."
 _CONTROLS = {
     r"Give --label-column, by name or number.*": (
         "Choose it under “Label column”. If no row has a label yet, fill in “Classes”."
     ),
     r"Give --text-column, by name or number.*": "Choose it under “Text column”.",
-    r"say --no-header": "choose “data” under “First row”",
+    r"with --header or --no-header": "under “First row”",
     r"(shots= or )?--shots": "“Examples”",
     r"--labels": "“Classes”",
     r"--(text|label)-column": lambda flag: f"“{flag[1].capitalize()} column”",
-    r"--(sheet|encoding)": lambda flag: f"“{flag[1].capitalize()}”",
+    r"--(sheet|encoding|delimiter)": lambda flag: f"“{flag[1].capitalize()}”",
     r"Write \.csv": "Choose .csv under “Save as”",
+    r"give it back: calibkit .*": "type that path under “File”.",
     r"--dtype bfloat16": 'load_model(..., dtype="bfloat16")',
 }
 
@@ -84,70 +94,111 @@ class _Log(io.StringIO):
         return len(text)
 
 
+def _controls(file: PathLike) -> dict[str, Any]:
+    shots = {"the usual number": "", "none": 0, "4": 4, "16": 16, "32": 32}
+    return {
+        "file": text_box("File", str(file), "a path; leave empty for the sample, tickets.csv"),
+        "sheet": text_box("Sheet", hint="only if a workbook has several"),
+        "encoding": text_box("Encoding", hint="only if letters look wrong, such as cp1251"),
+        "delimiter": text_box("Delimiter", hint="only if the columns run together, such as @"),
+        "header": menu("First row", {_FOUND: "", "the columns' names": True, "data": False}),
+        "text_column": menu("Text column", [_FOUND]),
+        "label_column": menu("Label column", [_FOUND]),
+        "labels": text_box("Classes", hint="if no row has a label: a,b. For codes: 0=bad,1=good"),
+        "shots": menu("Examples", shots),
+        "calibration": menu("Calibration method", list(METHODS), value="auto"),
+        "kind": menu("Save as", KINDS),
+    }
+
+
 class TablePanel(Panel):
     """Opens on `file`, or on a sample. The last result stays until there is a new one."""
 
     def __init__(self, model: Model, file: PathLike = "") -> None:
-        self.model, self.review = model, review.Review(lambda: self.show(self._learn))
-        self.notes, self.outdated, self.result, self.rows = (ipywidgets.HTML() for _ in range(4))
-        self._opened: Path | None = None
-        self._start()
-        shots = {"the usual number": "", "none": 0, "4": 4, "16": 16, "32": 32}
-        controls = {
-            "file": text_box("File", str(file), "a path; leave empty for the sample, tickets.csv"),
-            "sheet": text_box("Sheet", hint="only if a workbook has several"),
-            "encoding": text_box("Encoding", hint="only if letters look wrong, such as cp1251"),
-            "header": menu("First row", {_FOUND: "", "the columns' names": True, "data": False}),
-            "text_column": menu("Text column", [_FOUND]),
-            "label_column": menu("Label column", [_FOUND]),
-            "labels": text_box(
-                "Classes", hint="if no row has a label: a,b. For codes: 0=bad,1=good"
-            ),
-            "shots": menu("Examples", shots),
-            "calibration": menu("Calibration method", list(METHODS), value="auto"),
-            "kind": menu("Save as", KINDS),
+        self.model, self.review = model, review.Review(self._refresh_notices)
+        self.notes, self.kept, self.outdated, self.result, self.rows = (
+            ipywidgets.HTML() for _ in range(5)
+        )
+        self.messages = {
+            name: ipywidgets.HTML().add_class(f"beside-{name}")
+            for name in ("upload", "run", "learn", "download")
         }
-        super().__init__(controls, self._describe, _HINT)
-        runs = {name: partial(self._run, name.lower()) for name in ("Diagnose", "Classify")}
-        actions = {"Preview": self._preview} | runs
-        self.buttons = {name: button(name, partial(self.show, do)) for name, do in actions.items()}
-        self.upload = review.Upload(lambda *file: self.show(partial(self._receive, *file)))
-        limit = f"Up to {review.UPLOAD_BYTES // 10**6} MB. For a larger file, type its path."
-        top = ipywidgets.HBox([self.upload, ipywidgets.Label(limit)])
-        buttons = ipywidgets.HBox([*self.buttons.values(), self.status])
-        below = [self.output, self.notes, self.outdated, self.result, self.review, self.rows]
-        self.children = [self.hint, top, *controls.values(), buttons, *below]
+        self.buttons = {
+            name: button(
+                name, partial(self.show, action, beside), layout={"flex": "none", "width": "12em"}
+            )
+            for name, action, beside in (
+                ("Continue", self._classify, "run"),
+                ("Preview", self._preview, "run"),
+                ("Diagnose", self._diagnose, "run"),
+                ("Classify", self._classify, "run"),
+                ("Learn from my labels", self._learn, "learn"),
+            )
+        }
+        self.upload = transfer.Upload(
+            lambda *got: self.show(partial(self._receive, *got), "upload")
+        )
+        self.download = transfer.Download(lambda: self.show(self._download, "download"))
+        resume, *runs, learn = self.buttons.values()
+        said = self.messages
+        self.outcome = ipywidgets.VBox(
+            [self.outdated, self.result, self.review, learn, said["learn"]]
+        )
+        self.outcome.children += (self.download, said["download"], self.rows)
+        self._opened: Path | None = None
+        self._start(None)
+        super().__init__(_controls(file), self._describe, _HINT)
+        limit = f"Up to {transfer.UPLOAD_BYTES // 10**6} MB. For a larger file, type its path."
+        top = [self.hint, ipywidgets.HBox([self.upload, ipywidgets.Label(limit)]), said["upload"]]
+        middle = [*self.controls.values(), self.output, ipywidgets.HBox([resume, self.kept])]
+        below = [ipywidgets.HBox(runs), said["run"], self.notes, self.outcome]
+        self.children = [*top, *middle, *below]
 
-    def show(self, action: Callable[[], View]) -> None:
-        """Show what an action gives, in the panel's words, and whether the result is current."""
+    def show(self, action: Callable[[], View], beside: str = "") -> None:
+        """Show what an action gives, in the panel's words, `beside` the button that started it."""
+        below = ("learn", "download")  # clearing a message above them would move them
+        for name in below if beside in below else self.messages:
+            self.messages[name].value = ""
+        place = self.messages.get(beside, self.output)
+        place.value = "<progress></progress> Working"
+        view = attempt(action)
+        self.view = replace(view, text=in_controls(view.text))
+        place.value = self.view.html()
+        self._refresh_notices()
 
-        def reworded() -> View:
-            view = attempt(action)
-            return replace(view, text=in_controls(view.text))
+    def _refresh_notices(self) -> None:
+        """Say where the work is kept, and whether the result is current."""
+        self.kept.value, seen = "", self.work is not None and self.work.path.exists()
+        with suppress(CalibkitError):  # the action has named the cause
+            if self.work and seen:
+                labels = counted(len(self.work.read().choices), "label")
+                again = "" if self._found else "You have worked on this table before. "
+                where = (
+                    f"{again}Your work, with {labels} chosen here, is kept in {self.work.folder}."
+                )
+                self.kept.value = paragraph(where, "kept")
+            current = self._found is None or self._done == self._state()
+            self.outdated.value = "" if current else f"<b>{paragraph(_OUTDATED, 'outdated')}</b>"
+        self.buttons["Continue"].layout.display = None if seen and not self._found else "none"
+        self.outcome.layout.display = None if self._found else "none"
 
-        super().show(reworded)
-        current = self._done is None or self._done[1] == self._state()
-        self.outdated.value = "" if current else f"<b>{paragraph(_OUTDATED, 'outdated')}</b>"
-
-    def _start(self) -> None:
-        """Forget all about the last table."""
-        self._folder: Path | None = None
-        # The last result with the labels chosen here, and how the file was read for it.
-        self._labelled: tuple[Path, object] | None = None
+    def _start(self, work: WorkingFile | None) -> None:
+        """Turn to another table's work."""
+        self.work = work
         self._found: Classified | None = None
-        self._done: tuple[str, object] | None = None
+        self._done: object = None
+        self._written = Path()
         self.notes.value = self.result.value = self.rows.value = ""
-        self.review.load(None)
 
     def _receive(self, name: str, content: bytes | None) -> View:
         if content is None:
-            limit = f"{review.UPLOAD_BYTES // 10**6} MB"
+            limit = f"{transfer.UPLOAD_BYTES // 10**6} MB"
             raise CalibkitError(f"{name} is over the limit of {limit}. Type its path under “File”.")
-        path = new_folder() / "upload" / Path(name).name
-        path.parent.mkdir()
-        with replacing(path) as scratch:
+        path = ignored_folder(ignored_folder(FOLDER) / "uploads") / Path(name).name
+        with keeping(path) as scratch:
             scratch.write_bytes(content)
         self.set(file=str(path))
+        self._opened, self.output.value = None, ""
         return self._describe()
 
     @property
@@ -156,119 +207,134 @@ class TablePanel(Panel):
         return Path(typed).expanduser() if typed else data_path("samples", "tickets.csv")
 
     def _describe(self, **values: object) -> View:
-        """Read the file, and offer its columns. Another file gets a fresh start."""
+        """Read the file, and offer its columns. Another table gets its own work and settings."""
         if self._file != self._opened and os.path.isfile(self._file):
-            self._start()
-            self._opened, kind = self._file, _KIND_OF.get(self._file.suffix.lower(), ".csv")
-            self.set(sheet="", encoding="", header="", labels="", shots="", kind=kind)
-            self.set(text_column=_FOUND, label_column=_FOUND)
-        table = self._load(self._file, self._flags())
-        self._separator, self.settling = table.delimiter, True
-        for name in ("text_column", "label_column"):
-            if self.controls[name].options != (_FOUND, *table.header):
-                self.controls[name].options = (_FOUND, *table.header)
-                self.controls[name].value = _FOUND
-        self.settling = False
+            self._start(None)
+            self._opened, earlier = self._file, WorkingFile(self._file, "").read().settings
+            self.set(**{name: earlier.get(name, "") for name in _READING})
+        table, settings = self._load(), Settings()
+        work = WorkingFile(self._file, getattr(table.origin, "title", ""))
+        if self.work is None or work.path != self.work.path:
+            kind = _KIND_OF.get(self._file.suffix.lower(), ".csv")
+            settings = {**_FRESH, "kind": kind} | work.read().settings
+            self._start(work)
+            if settings.get("header", header := self.controls["header"].value) != header:
+                self.set(header=settings["header"])
+                table = self._load()
+        self._offer(table.header, settings)
         rows = counted(len(table.rows), "row")
         return View(f"{table.name} has {rows}, and the columns {some(table.header, 20)}.")
+
+    def _offer(self, names: list[str], settings: Settings) -> None:
+        """Put a table's columns in the menus, and give the controls these `settings`."""
+        values = {n: self.controls[n].value for n in _FRESH} | settings
+        self.settling = True
+        for name, more in (("text_column", []), ("label_column", ["none"])):
+            self.controls[name].options = options = tuple(dict.fromkeys([_FOUND, *more, *names]))
+            values[name] = values[name] if values[name] in options else _FOUND
+        self.set(**values)
+
+    def _settings(self) -> Settings:
+        return {n: one.value for n, one in self.controls.items() if n not in ("file", "sheet")}
 
     def _flags(self) -> dict[str, Any]:
         values = {n: one.value for n, one in self.controls.items() if n not in ("file", "kind")}
         return {name: value for name, value in values.items() if value not in (None, "", _FOUND)}
 
-    @staticmethod
-    def _load(path: Path, flags: dict[str, Any]) -> Table:
-        return load_table(path, flags.get("sheet"), flags.get("header"), flags.get("encoding"))
-
-    def _reading(self) -> object:
-        """All that decides the table's rows."""
-        changed = self._file.stat().st_mtime_ns if os.path.isfile(self._file) else None
-        return changed, [self.controls[name].value for name in ("file", *_READING)]
+    def _load(self) -> Table:
+        return load_table(self._file, *map(self._flags().get, _READING))
 
     def _state(self) -> object:
         """All that decides a result."""
-        return self._reading(), [control.value for control in self.controls.values()]
+        changed = self._file.stat().st_mtime_ns if os.path.isfile(self._file) else None
+        choices = self.work.read().choices if self.work else []
+        controls = [control.value for control in self.controls.values()]
+        return changed, controls, [(one.text, one.label) for one in choices]
 
-    def _options(self, command: str) -> tuple[Path, dict[str, Any]]:
-        """The input, and the other arguments of its job."""
-        path, flags = self._file.absolute(), self._flags()
-        if self._labelled and self._labelled[1] == self._reading():
-            path, flags = self._labelled[0], _for_output(self._labelled[0], flags)
-        table = self._load(path, flags)
-        named = find_classes([], flags["labels"]).index if "labels" in flags else None
-        if (
-            command == "diagnose"
-            or not named
-            or returned(table)
-            or columns.has_labels(table, named)
-        ):
-            flags["examples"] = str(path)
-        else:
-            flags.pop("shots", None)
-        if command == "classify" and self._separator not in ",\t":
-            flags["separator"] = self._separator  # so that it opens in the Excel that saved it
-        return path, flags
+    def _job(self) -> tuple[Prompter, WorkingFile, dict[str, Any]]:
+        """The input's job with the labels that were chosen here, its working file and its flags."""
+        self.output.value = self._describe().html()
+        assert self.work
+        table, flags, work = self._load(), self._flags(), self.work.read()
+        named = named_classes(flags.get("labels"))
+        if named and not returned(table) and not columns.has_labels(table, named):
+            flags.setdefault("label_column", "none")
+        if table.delimiter in ";|":
+            flags["separator"] = table.delimiter  # so that it opens in the Excel that saved it
+        path = self._file.absolute()
+        job = TableJob(path, examples=path, model=self.model, log=_Log(self.notes), **flags)
+        data = read_dataset(job, work.amend)
+        # New labels would change the draw of examples, and then every text would be scored again.
+        if work.choices and all(work.settings.get(n) == self.controls[n].value for n in _FRESH):
+            pool = {identity(one.values): one for one in data.pool}
+            data = replace(
+                data, marked=[pool[k] for k in map(identity, work.examples) if k in pool]
+            )
+        return (
+            Prompter(data, job),
+            self.work,
+            flags | {"model": self.model.name} | model_options(self.model),
+        )
 
-    def _job(self, path: Path, flags: dict[str, Any]) -> TableJob:
-        return TableJob(path, model=self.model, log=_Log(self.notes), **flags)
+    def _out(self, work: WorkingFile, ending: str) -> Path:
+        return work.beside(f"{self._file.stem.removesuffix('_classified')}_{ending}")
 
     def _preview(self) -> View:
-        prompt = self._job(*self._options("classify")).preview()
+        prompter = self._job()[0]
+        prompt = prompter.render(next(filter(any, prompter.data.inputs)))
         return View("The exact prompt for the first row:", prompt=prompt)
 
-    def _run(self, command: str) -> View:
-        if self._done == (command, self._state()):  # the second click of two
-            return self.view
-        described, (path, flags) = self._describe(), self._options(command)
-        self._folder = self._folder or new_folder().absolute()
-        ending = (
-            f"classified{self.controls['kind'].value}" if command == "classify" else "report.html"
+    def _diagnose(self) -> View:
+        prompter, work, _ = self._job()
+        advice = write_report(prompter, out := self._out(work, "report.html"), None, None)
+        return View(advice, more=transfer.download_link(out))
+
+    def _classify(self) -> View:
+        if self._found is None or self._done != self._state() or not self._written.exists():
+            self._classify_afresh()  # but not for the second click of two
+        return View(f"The result is below, and in {self._written}.")
+
+    def _classify_afresh(self) -> None:
+        prompter, work, flags = self._job()
+        state, out = self._state(), self._out(work, f"classified{self.controls['kind'].value}")
+        found, _ = classify(prompter, out, None)
+        work.remember(found, self._settings())
+        self._found, self._done, self._written = found, state, out
+        self.result.value = _summary(found, self._file.name)
+        path, out = self._file.absolute(), out.absolute()
+        if work.read().choices:  # only the result holds those labels, so a command starts there
+            table = prompter.data.table
+            has_sheets = keeps_workbook(out, table, range(len(table.rows)))
+            unneeded = {*_READING} - {"sheet"} if has_sheets else _READING
+            flags = {name: value for name, value in flags.items() if name not in unneeded}
+            path, out = out, out.with_stem(f"{out.stem}_again")
+        self.rows.value = review.predicted_rows(found) + transfer.same_job(
+            "classify", path, out, flags
         )
-        out = self._folder / f"{self._file.stem.removesuffix('_classified')}_{ending}"
-        job, found, chart = self._job(path, flags), None, None
-        if command == "diagnose":
-            summary = job.diagnose(out)
-        else:
-            found, summary = classify(Prompter(read_dataset(job), job), out, None)
-            self._found, self._out = found, out
-            source = f"{self.model.name.rpartition('/')[2]} on {self._file.name}: 1 run"
-            chart = found.checking and plots.checking(found.checking.rest_right, source=source)
-        text, _, tables = summary.replace(str(out), out.name).partition("\n\n")
-        view = View(text, chart, tables, review.download_link(out))
-        self.result.value, self._done = view.html(), (command, self._state())
-        options = flags | {"model": self.model.name} | model_options(self.model)
-        shell, python = review.same_job(command, path, out, options)
-        self.rows.value = (review.predicted_rows(found) if found else "") + (
-            "<details><summary>The same as a command, and in Python</summary>"
-            f"{boxed(shell, 'command')}{boxed(python, 'python')}</details>"
-        )
-        self.review.load(found)
-        return described
+        self.review.load(found, work)
 
     def _learn(self) -> View:
-        """Write the chosen labels into the last result, and classify that."""
-        if not (labels := self.review.labels) or not (before := self._found):
-            return View("To teach it more, choose a label for some of the doubtful rows.")
-        if self._done != ("classify", self._state()):
-            return View("The result is out of date. Undo the change, or press Classify.")
-        back = returned(self._load(self._out, _for_output(self._out, self._flags())))
-        assert back, "The output of a method that learns has all our columns."
-        labelled = self._out.with_stem(self._out.stem.removesuffix("classified") + "labelled")
-        back.correct(labels, labelled)
-        self._labelled, self._done = (labelled, self._reading()), None
-        described = self._run("classify")
-        self.result.value = review.changed_rows(before, self._found) + self.result.value
-        return described
+        before = self._found
+        self._classify()
+        if before is None or self._found is None or before is self._found:
+            return View("To teach it more, choose a label for some of the rows above.")
+        return review.changed_rows(before, self._found)
+
+    def _download(self) -> View:
+        self._classify()
+        self.download.deliver(self._written)
+        return View(f"Sent {self._written.name} to your browser, with all your labels.")
 
 
-def _for_output(path: Path, flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags for reading a result. Only a workbook that was kept whole has the sheet."""
-    several = path.suffix == ".xlsx" and len(CalamineWorkbook.from_path(path).sheet_names) > 1
-    return {n: value for n, value in flags.items() if n not in _READING[several:]}
-
-
-def new_folder() -> Path:
-    """A folder for one table, so that a later one of the same name overwrites nothing."""
-    folders = (ignored_folder(FOLDER) / str(number) for number in count(1))
-    (folder := next(one for one in folders if not one.exists())).mkdir()
-    return folder
+def _summary(found: Classified, name: str) -> str:
+    """The summary as HTML, with a chart of what checking buys after its first sentences."""
+    parts = [
+        paragraph(text, "part")
+        if table is None
+        else tabled(text, table.rename_axis(" ").reset_index(), "figures")
+        for text, table in summary(found, False, _HOW_TO_SAMPLE)
+    ]
+    if found.checking:
+        source = f"{found.prompter.model.name.rpartition('/')[2]} on {name}: 1 run"
+        parts.insert(1, plots.checking(found.checking.rest_right, source=source).html())
+    return "".join(parts)

@@ -57,10 +57,12 @@ def boxed(text: str, name: str) -> str:
 
 
 def tabled(title: str, table: pd.DataFrame, name: str) -> str:
-    """A table under a title, which scrolls if it is long."""
+    """A table under a title, which scrolls beneath its heading if it is long."""
     cells = table.to_html(index=False, border=0, justify="left")
-    for tag in ("<td", "<th"):
-        cells = cells.replace(f"{tag}>", f'{tag} style="text-align:left;padding:1px 10px 1px 0">')
+    style = "text-align:left;padding:1px 10px 1px 0"
+    in_sight = "position:sticky;top:0;background:var(--jp-layout-color1,Canvas)"
+    cells = cells.replace("<td>", f'<td style="{style}">')
+    cells = cells.replace("<th>", f'<th style="{style};{in_sight}">')
     box = f'<div class="{name}" style="max-height:14em;overflow:auto;line-height:1.4">{cells}</div>'
     return f'<div style="margin-top:.6em"><b>{escape(title)}</b></div>{box}'
 

@@ -1,92 +1,130 @@
-"""The parts of the table panel: its upload button, its rows to label, and its results."""
+"""The table panel's rows: those to label, and those to read."""
 
-import base64
-import shlex
-import shutil
-import sys
-from collections.abc import Callable, Mapping
-from html import escape
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import anywidget
 import ipywidgets
 import numpy as np
 import pandas as pd
-import traitlets
 
 from calibkit.errors import counted
 from calibkit.own_data.classify import Classified
-from calibkit.widgets.panel import button, paragraph, tabled
+from calibkit.own_data.record import identity
+from calibkit.own_data.working import WorkingFile
+from calibkit.widgets.panel import View, attempt, menu, paragraph, tabled, text_box
 
-UPLOAD_BYTES = 9_000_000
-DOUBTFUL_ROWS, SHOWN_ROWS, SHOWN_CHARACTERS = 10, 200, 300
-
-
-class Upload(anywidget.AnyWidget):
-    """A button that calls `receive` with a file's name and its content, or None if it is too large.
-
-    ipywidgets' own button sends a file of any size, and has another interface on Colab.
-    """
-
-    _esm = Path(__file__).with_name("js") / "upload.js"
-    limit = traitlets.Int(UPLOAD_BYTES).tag(sync=True)
-
-    def __init__(self, receive: Callable[[str, bytes | None], object]) -> None:
-        super().__init__()
-        self.on_msg(
-            lambda _, sent, parts: receive(sent["name"], bytes(parts[0]) if parts else None)
-        )
+LISTED_ROWS, SHOWN_ROWS, SHOWN_CHARACTERS = 10, 200, 300
+DOUBTFUL, SAMPLE, CHOSEN = "the most doubtful rows", "the random sample", "the rows I have labelled"
 
 
 class Review(ipywidgets.VBox):
-    """The rows that are most worth a look, each with a menu for its label."""
+    """A few of a result's rows, each with a menu whose choice is saved at once."""
 
-    def __init__(self, learn: Callable[[], object]) -> None:
-        super().__init__()
-        self.learn = button("Learn from my labels", learn, layout={"width": "14em"})
+    def __init__(self, saved: Callable[[], object]) -> None:
+        self.which = menu("Show", [DOUBTFUL, SAMPLE, CHOSEN])
+        self.search = text_box("Find a row", hint="its line, or some of its words; then Enter")
+        self.title, self.lines = ipywidgets.HTML(), ipywidgets.VBox()
+        super().__init__([self.which, self.search, self.title, self.lines])
         self.menus: dict[int, Any] = {}
+        self._saved = saved
+        self._job: tuple[Classified, WorkingFile] | None = None
+        self.which.observe(lambda _: self._show_afresh(), "value")
+        self.search.observe(lambda _: self._list(), "value")
 
-    @property
-    def labels(self) -> dict[int, str]:
-        """What has been chosen, by row of the table."""
-        return {row: menu.value for row, menu in self.menus.items() if menu.value}
+    def load(self, found: Classified, file: WorkingFile) -> None:
+        """List rows of a new result."""
+        self._job = found, file
+        if self.which.value == SAMPLE and not found.sample:
+            self.which.value = DOUBTFUL
+        else:
+            self._show_afresh()
 
-    def load(self, found: Classified | None) -> None:
-        """Show a job's doubtful rows, or nothing."""
-        self.menus, self.children = {}, []
-        if found is None or not found.prompter.method.learns:
+    def _show_afresh(self) -> None:
+        if self.search.value:
+            self.search.value = ""  # which lists the rows
+        else:
+            self._list()
+
+    def _list(self) -> None:
+        if self._job is None:
             return
-        data, lines = found.prompter.data, []
-        order = [n for n in np.argsort(found.ranks) if found.rows[n] not in data.corrected]
-        choices = [("(leave it)", ""), *((str(code), code) for code in data.classes.codes)]
-        for line, row in answers(found, order[:DOUBTFUL_ROWS]).iterrows():
+        found, file = self._job
+        data = found.prompter.data
+        chosen = {identity(one.text): one.label for one in file.read().choices}
+        places, title = self._places(found, list(chosen))
+        self.title.value = f"<b>{paragraph(title, 'listed')}</b>"
+        choices = ["", *map(str, data.classes.codes)]
+        self.menus, lines = {}, []
+        for place, row in zip(places, answers(found, places).to_dict("records"), strict=True):
+            number = found.rows[place]
             said = f"predicted {row['predicted']}, confidence {row['confidence']}"
-            if row["label"]:
-                said += f", labelled {row['label']}"
-            menu = ipywidgets.Dropdown(options=choices, description=f"Line {row['line']}")
-            menu.layout.flex, self.menus[int(str(line))] = "none", menu
+            said += f", labelled {given}" if (given := data.entries[number].given) else ""
+            mine = chosen.get(identity(data.inputs[number]), "")
+            options = [(one or "(no choice)", one) for one in dict.fromkeys([*choices, mine])]
+            box = ipywidgets.Dropdown(
+                options=options, value=mine, description=f"Line {row['line']}"
+            )
+            note = ipywidgets.HTML()
+            box.observe(partial(self._choose, number, note), "value")
+            box.layout.flex, self.menus[number] = "none", box
             text = ipywidgets.HTML(paragraph(f"{row['text']} ({said})", "text"))
-            lines.append(ipywidgets.HBox([menu, text]).add_class("doubtful"))
-        title = ipywidgets.HTML("<b>These rows are most worth a look. Label any of them.</b>")
-        self.children = [title, *lines, self.learn]
+            lines.append(ipywidgets.HBox([box, text, note]).add_class("doubtful"))
+        self.lines.children = lines
+
+    def _places(self, found: Classified, chosen: list[tuple[str, ...]]) -> tuple[list[int], str]:
+        """The rows to list, as places in the result, and a line that introduces them."""
+        data, words = found.prompter.data, " ".join(self.search.value.casefold().split())
+        keys = [identity(data.inputs[row]) for row in found.rows]
+        order = {key: n for n, key in enumerate(reversed(chosen))}
+        if words:
+            places = [n for n, row in enumerate(found.rows) if str(data.table.lines[row]) == words]
+            places += [
+                n for n, key in enumerate(keys) if words in " ".join(key) and n not in places
+            ]
+            title = f"Found {counted(len(places), 'row')}."
+        elif self.which.value == CHOSEN:
+            places = sorted(
+                (n for n, k in enumerate(keys) if k in order), key=lambda n: order[keys[n]]
+            )
+            title = (
+                f"You have labelled {counted(len(places), 'row')}. “(no choice)” undoes a label."
+            )
+        elif self.which.value == SAMPLE:
+            todo = [n for n, row in enumerate(found.rows) if row in found.sample]
+            places = [n for n in todo if keys[n] not in order and found.gold[n] < 0]
+            title = "Label each of these, even where the prediction is right."
+            return places, title if places else "No row of a random sample needs a label."
+        else:
+            unchecked = (n for n in np.argsort(found.ranks) if keys[n] not in order)
+            places = [n for n in unchecked if not data.entries[found.rows[n]].checked]
+            title = "Label any of these. Choosing the predicted label confirms it."
+            return places[:LISTED_ROWS], title if places else "Every row has been checked."
+        more = f" These are the first {LISTED_ROWS}." if len(places) > LISTED_ROWS else ""
+        return places[:LISTED_ROWS], title + more
+
+    def _choose(self, row: int, note: Any, change: Any) -> None:
+        def save() -> View:
+            assert self._job
+            data = self._job[0].prompter.data
+            self._job[1].choose(data.inputs[row], change["new"], data.entries[row].given)
+            self._saved()
+            return View("Saved." if change["new"] else "Undone.")
+
+        note.value = f'<i style="white-space:nowrap">{paragraph(attempt(save).text, "saved")}</i>'
 
 
 def answers(found: Classified, places: Any) -> pd.DataFrame:
-    """Some of a job's rows, for reading. The index is their row in the table."""
-    data, rows = found.prompter.data, {}
+    """Some of a job's rows, for reading."""
+    data, rows = found.prompter.data, []
     names = [*data.classes.codes, *data.strays, ""]
     for place in places:
         row, proba = found.rows[place], found.proba[place]
         text = " | ".join(data.inputs[row])
-        rows[row] = {
-            "line": data.table.lines[row],
-            "text": text[:SHOWN_CHARACTERS] + ("…" if len(text) > SHOWN_CHARACTERS else ""),
-            "label": names[found.gold[place]],
-            "predicted": names[proba.argmax()],
-            "confidence": f"{proba.max():.0%}",
-        }
-    return pd.DataFrame.from_dict(rows, orient="index")
+        text = text[:SHOWN_CHARACTERS] + ("…" if len(text) > SHOWN_CHARACTERS else "")
+        said = names[found.gold[place]], names[proba.argmax()], f"{proba.max():.0%}"
+        rows.append((data.table.lines[row], text, *said))
+    return pd.DataFrame(rows, columns=["line", "text", "label", "predicted", "confidence"])
 
 
 def predicted_rows(found: Classified) -> str:
@@ -96,40 +134,20 @@ def predicted_rows(found: Classified) -> str:
     return tabled(title, answers(found, range(count)), "rows")
 
 
-def changed_rows(before: Classified, after: Classified) -> str:
-    """The predictions that new labels have changed, as HTML."""
-    old, new = (
-        np.array(one.prompter.data.classes.codes)[one.proba.argmax(axis=1)]
+def changed_rows(before: Classified, after: Classified) -> View:
+    """The predictions that new labels have changed."""
+    was, now = (
+        [
+            (one.prompter.data.inputs[row], one.prompter.data.classes.codes[best])
+            for row, best in zip(one.rows, one.proba.argmax(axis=1), strict=True)
+        ]
         for one in (before, after)
     )
-    places = np.flatnonzero((old != new) & (after.gold < 0))
-    title = f"Your labels changed {counted(len(places), 'other answer')}."
-    if not len(places):
-        return paragraph(title, "changed")
+    old = dict(was)
+    places = [
+        n for n, (text, new) in enumerate(now) if old.get(text, new) != new and after.gold[n] < 0
+    ]
     table = answers(after, places[:SHOWN_ROWS]).drop(columns="label")
-    table.insert(2, "was", old[places[:SHOWN_ROWS]])
-    return tabled(title, table, "changed")
-
-
-def download_link(path: Path) -> str:
-    """A link that holds the file, as HTML."""
-    content, name = base64.b64encode(path.read_bytes()).decode(), escape(path.name)
-    return (
-        f'<a download="{name}" href="data:application/octet-stream;base64,{content}" '
-        f'style="font-weight:bold;text-decoration:underline">Download {name}</a>'
-    )
-
-
-def same_job(command: str, path: Path, out: Path, options: Mapping[str, Any]) -> tuple[str, str]:
-    """A job as a command and as Python. Their paths are whole, so that they run in any folder."""
-    program = shutil.which("calibkit", path=Path(sys.executable).parent) or "calibkit"
-    words = [program, command, *([str(path)] if command == "classify" else []), "--out", str(out)]
-    for key, value in options.items():
-        flag = key.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        else:
-            words += [f"--{flag}", str(value)]
-    given = "".join(f"    {key}={value!r},\n" for key, value in options.items())
-    job = f"job = calibkit.TableJob(\n    {str(path)!r},\n{given})"
-    return shlex.join(words), f"import calibkit\n\n{job}\nprint(job.{command}({str(out)!r}))"
+    table.insert(2, "was", [old[now[n][0]] for n in places[:SHOWN_ROWS]])
+    text = f"Your labels changed {counted(len(places), 'other answer')}."
+    return View(text, more=tabled("", table, "changed") if places else "")

@@ -1,0 +1,139 @@
+"""Write a classified table: our columns, each row's record, and never over the user's work."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from calibkit.errors import counted, some, warn
+from calibkit.files import PathLike, command_line, fingerprint, replacing
+from calibkit.models.cache import Cache
+from calibkit.own_data.classify import Classified, predict
+from calibkit.own_data.dataset import Dataset, Labelled, Options
+from calibkit.own_data.prompter import Prompter
+from calibkit.own_data.record import (
+    ANSWERS,
+    CORRECTION,
+    LABEL,
+    PREDICTION,
+    RECORD,
+    Record,
+    column_tag,
+    label_tag,
+    text_tag,
+)
+from calibkit.tables import Typed
+from calibkit.tables.table import fresh_names
+from calibkit.tables.write import check_room, write_back
+
+_BLANK = Typed("", None)
+
+
+def classify(prompter: Prompter, out: PathLike, limit: int | None) -> tuple[Classified, int]:
+    """Write the table with its predictions. Gives those, and the number of rows written."""
+    data, table, options = prompter.data, prompter.data.table, prompter.options
+    names, rows = _names(data), _sample(data, limit, options.seed)
+    check_room(out, table, rows, list(names.values()))
+    if empty := [table.lines[row] for row in rows if not any(data.inputs[row])]:
+        warn(
+            f"No text, and so no prediction, in {counted(len(empty), 'row')} (line {some(empty)})."
+        )
+    quick = len(rows) < len(table.rows)
+    found = predict(prompter, [row for row in rows if any(data.inputs[row])], quick)
+    cells = ([mine.get(name, _BLANK) for name in names] for mine in _cells(found, rows, names))
+    with keeping(out, options, any(entry.checked for entry in data.entries)) as scratch:
+        write_back(scratch, table, rows, list(names.values()), cells, options.separator)
+    return found, len(rows)
+
+
+def _names(data: Dataset) -> dict[str, str]:
+    """Each of our columns' usual name, and its name in this output."""
+    table, classes = data.table, [f"p_{code}" for code in data.classes.codes]
+    ours = [*ANSWERS[:2], *classes, *ANSWERS[2:], RECORD]
+    spelled = {name.casefold(): name for name in ours}
+    columns = data.returned.columns if data.returned else {}
+    old = {spelled.get(name.casefold(), name): table.header[n] for name, n in columns.items()}
+    new = [name for name in ours if name not in old]
+    fresh = dict(zip(new, fresh_names(new, table.header), strict=True))
+    if renamed := [name for usual, name in fresh.items() if usual != name]:
+        warn(
+            f"{table.name} already has some of the output's columns. The new ones: {some(renamed)}."
+        )
+    return dict.fromkeys(ours, "") | old | fresh  # the column of a class that is gone is emptied
+
+
+def _sample(data: Dataset, limit: int | None, seed: int) -> list[int]:
+    rows = list(range(len(data.inputs)))
+    if limit is None or limit >= len(rows):
+        return rows
+    # A stream of its own: with the examples' stream, the sample would start with the examples.
+    shuffled = np.random.RandomState([seed, 1]).permutation(rows).tolist()
+    return sorted([row for row in shuffled if any(data.inputs[row])][:limit])
+
+
+def _cells(found: Classified, rows: list[int], names: dict[str, str]) -> Iterator[dict[str, str]]:
+    """Each row's new cells, by their columns' usual names."""
+    data, codes = found.prompter.data, found.prompter.data.classes.codes
+    places = {row: n for n, row in enumerate(found.rows)}
+    examples = {one: n for n, one in enumerate(found.prompter.shown, 1)}
+    layout = "".join(column_tag(role, name) for role, name in [*names.items(), *data.roles])
+    for row in rows:
+        cells: dict[str, str] = {}
+        rank, confidence, label = 0, 0, data.gold[row]
+        if row in places:
+            proba, rank = found.proba[places[row]], int(found.ranks[places[row]])
+            numbers = [Typed(f"{p:.6f}", round(p, 6)) for p in proba.tolist()]
+            cells = {f"p_{code}": number for code, number in zip(codes, numbers, strict=True)}
+            cells |= dict.fromkeys(("predicted", "final"), codes[proba.argmax()])
+            cells |= {"confidence": numbers[proba.argmax()], "final_source": PREDICTION}
+            cells["review_rank"], confidence = Typed(str(rank), rank), round(100 * proba.max())
+        entry = data.entries[row]._replace(
+            example=examples.pop(Labelled(data.inputs[row], label), 0),
+            sample=len(found.sample) if row in found.sample else 0,
+        )
+        if label >= 0:
+            mark = f", example {entry.example}" if entry.example else ""
+            cells["final_source"] = (CORRECTION if entry.corrected else LABEL) + mark
+            cells["final"] = (codes + data.strays)[label]
+        tags = map(label_tag, (entry.given, cells.get("predicted", ""), cells.get("final", "")))
+        text, (given, predicted, final) = text_tag(data.inputs[row]), tags
+        record = Record(entry, rank, confidence, text, given, predicted, final, layout)
+        yield cells | {RECORD: record.cell()}
+
+
+@contextmanager
+def keeping(out: PathLike, job: Options | None = None, corrected: bool = False) -> Iterator[Path]:
+    """Like `replacing`, but a file at `out` is renamed unless we wrote it, byte for byte.
+
+    A `job`'s output that has been `corrected` is replaced only by another of the same input.
+    """
+    written, target, kept = Cache("written"), Path(os.path.realpath(out)), None
+    source = "a DataFrame"
+    if job and isinstance(job.input, str | os.PathLike):
+        source = os.path.realpath(job.input)
+    with replacing(out) as scratch:
+        yield scratch
+        if target.is_file() and target.stat().st_size:
+            digest = _digest(target)
+            if not any(written.get(fingerprint([digest, one])) for one in (None, source)):
+                names = [path.stem for path in target.parent.iterdir()]
+                kept = target.rename(target.with_stem(*fresh_names([f"{target.stem}_kept"], names)))
+        written.put({fingerprint([_digest(scratch), source if corrected else None]): b"1"})
+    if kept:
+        name = str(kept if os.path.islink(out) else Path(out).with_name(kept.name))
+        advice = _how_to_give_back(name, str(out), job, source) if job else ""
+        warn(f"{out} may have held work of yours, so it is kept as {name}.{advice}")
+
+
+def _how_to_give_back(kept: str, out: str, job: Options, source: str) -> str:
+    examples = next((str(one) for one in job.files if os.path.realpath(one) != source), kept)
+    again = command_line(["calibkit", "classify", kept, "--examples", examples, "--out", out])
+    return f" To use its corrections, give it back: {again}"
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,118 @@
+"""The record that `classify` writes beside each row, so that it can tell later what was edited.
+
+It holds short hashes, called tags, and none of the user's text. docs/formats.md gives its fields.
+"""
+
+import base64
+import hashlib
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from calibkit.prompts import canonical
+from calibkit.tables.write import unmarked
+
+VERSION = 2
+RECORD = "calibkit_record"
+ANSWERS = ("predicted", "confidence", "final", "final_source", "review_rank")
+"""Our columns' usual names, apart from the record and the `p_` column of each class."""
+
+PREDICTION, LABEL, CORRECTION = SOURCES = "prediction", "label", "correction"
+"""What `final_source` says. For a prompt's example it goes on with ", example 3"."""
+
+ANY_VERSION = re.compile(r"calibkit(\d{1,9}) ")
+_FLAGS = ("fair", "checked", "corrected")
+_FIELDS = re.compile(r"\S+ (\S+) (\d{1,9}) (\d{1,9}) (\d{1,3})" + r" (\w{6})" * 4 + r" (\w+)")
+COLUMN_TAG = 4
+"""The length of a column's tag."""
+
+Values = tuple[str, ...]
+"""One row's text for each of the template's fields."""
+
+
+class Entry(NamedTuple):
+    """A row's label, if it has one, and how it came by it."""
+
+    label: str = ""
+    given: str = ""
+    """What the label column holds."""
+
+    fair: bool = False
+    """The row was not labelled for being doubtful, so it may serve to measure accuracy."""
+
+    checked: bool = False
+    """The user has typed or chosen the label since seeing our answer."""
+
+    corrected: bool = False
+    """The label stands in place of our answer, and not in the label column."""
+
+    sample: int = 0
+    """If the row is in the random sample that we asked the user to label, that sample's size."""
+
+    example: int = 0
+    """If the row is one of the prompt's examples, its place there, from 1."""
+
+
+class Record(NamedTuple):
+    """What we knew of a row, and what we wrote there. The strings are tags."""
+
+    entry: Entry
+    """Without its two texts, for which `given` and `final` stand."""
+
+    rank: int
+    confidence: int
+    """In percent."""
+
+    text: str
+    given: str
+    predicted: str
+    final: str
+    columns: str
+    """The `column_tag` of each column that has a role, run together."""
+
+    def cell(self) -> str:
+        """The record as text that a spreadsheet leaves alone."""
+        flags = [flag for flag in _FLAGS if getattr(self.entry, flag)]
+        flags += [f"sample{self.entry.sample}"] if self.entry.sample else []
+        fields = ["+".join(flags) or "-", self.entry.example, *self[1:]]
+        return " ".join(map(str, [f"calibkit{VERSION}", *fields]))
+
+
+def parse(cell: str) -> Record | None:
+    """The record in a cell of the current version, or None if it is damaged."""
+    if not ANY_VERSION.match(cell) or not (found := _FIELDS.fullmatch(cell.strip())):
+        return None
+    flags, example, rank, confidence, *tags = found.groups()
+    fair, checked, corrected = (flag in flags for flag in _FLAGS)
+    sample = int(size[1]) if (size := re.search(r"sample(\d{1,9})", flags)) else 0
+    entry = Entry("", "", fair, checked, corrected, sample, int(example))
+    return Record(entry, int(rank), int(confidence), *tags)
+
+
+def identity(values: Values) -> Values:
+    """The same for texts that differ only in case or spacing."""
+    return tuple(" ".join(value.casefold().split()) for value in values)
+
+
+def text_tag(values: Values) -> str:
+    """A row's text, as a tag."""
+    return _tag("\n".join(identity(values)), 6)
+
+
+@lru_cache(maxsize=4096)
+def label_tag(cell: str) -> str:
+    """A label's tag, which stays the same if a spreadsheet saves 007 as 7, or 1.50 as 1,5."""
+    label = canonical(unmarked(cell))
+    if number := re.fullmatch(r"\+?0*(\d+)(?:[.,](\d*?)0*)?", label):
+        label = f"{number[1]}.{number[2] or ''}"
+    return _tag(label, 6)
+
+
+def column_tag(role: str, name: str) -> str:
+    """The tag for "the column of this name has this role"."""
+    return _tag(f"{role}\n{name}".casefold(), COLUMN_TAG)
+
+
+def _tag(text: str, length: int) -> str:
+    digest = hashlib.sha256(text.encode(errors="replace")).digest()
+    return base64.b32encode(digest[:5]).decode().lower()[:length]

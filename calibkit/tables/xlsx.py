@@ -1,0 +1,57 @@
+"""Open an xlsx file: its cells through openpyxl, and what openpyxl does not tell from its XML."""
+
+import io
+import re
+from typing import IO, Any
+from zipfile import ZipFile
+
+from lxml import etree
+from openpyxl.packaging.relationship import get_dependents, get_rels_path
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.worksheet.cell_range import CellRange
+
+
+def parse(xml: bytes) -> etree._Element:
+    """One part of a workbook, as a tree."""
+    return etree.fromstring(xml, etree.XMLParser(resolve_entities=False))
+
+
+class _Readable(ZipFile):
+    """A workbook in which two parts that trip openpyxl are mended as it reads them."""
+
+    def open(self, name: Any, *arguments: Any, **options: Any) -> IO[bytes]:
+        part = super().open(name, *arguments, **options)
+        if name == "xl/sharedStrings.xml":  # it undoes this escape too early
+            return io.BytesIO(part.read().replace(b"_x005F_", b"_x005f_"))
+        if name != "xl/styles.xml":
+            return part
+        # It refuses many styles that Excel accepts. Only number formats affect a cell's value.
+        styles = parse(part.read())
+        styles[:] = [*styles.iterfind("{*}numFmts"), *styles.iterfind("{*}cellXfs")]
+        for style in styles.iterfind("{*}cellXfs/{*}xf"):
+            number_format = style.get("numFmtId", "0")
+            style.clear()
+            style.set("numFmtId", number_format)
+        return io.BytesIO(etree.tostring(styles))
+
+
+def worksheets(content: bytes) -> list[Any]:
+    """openpyxl's read-only sheets, with the formulas' stored values."""
+    reader = ExcelReader(io.BytesIO(content), read_only=True, data_only=True)
+    reader.archive = _Readable(io.BytesIO(content))
+    reader.read()
+    return list(reader.wb.worksheets)
+
+
+def merged_ranges(sheet_xml: bytes) -> list[CellRange]:
+    """A sheet's merged cells."""
+    found = re.findall(rb"mergeCell ref=[\"']([A-Z]+\d+:[A-Z]+\d+)[\"'] ?(?:/>|></)", sheet_xml)
+    return [CellRange(one.decode()) for one in found]
+
+
+def excel_tables(archive: ZipFile, sheet_part: str) -> dict[str, etree._Element]:
+    """The ranges of a sheet that were formatted as a Table, by their parts' names."""
+    if (links := get_rels_path(sheet_part)) not in archive.namelist():
+        return {}
+    parts = [one.target for one in get_dependents(archive, links) if one.Type.endswith("/table")]
+    return {part: parse(archive.read(part)) for part in parts}

@@ -8,7 +8,7 @@ BOARD = $(BIN)/python scripts/leaderboard.py --sms "$(SMS)" --reviews "$(REVIEWS
 # The notebooks' committed outputs are those of a CPU.
 test notebooks record check-release: export CALIBKIT_DEVICE = cpu
 
-.PHONY: run test lab setup notebooks readme site record leaderboard learning-curve gpt2-xl bench check-release
+.PHONY: run test lab setup notebooks readme site record leaderboard learning-curve reviewing gpt2-xl bench check-release
 
 run: $(READY)  ## Accuracy before and after calibration, on the embedded samples
 	$(BIN)/calibkit run --task sample_reviews,sample_news --test-size 60 --figure run.png
@@ -48,6 +48,9 @@ leaderboard: $(READY)  ## The same for the leaderboard, given the files SMS and 
 
 learning-curve: $(READY)  ## The same for the learning curve, given BANKING too
 	$(BIN)/python -m scripts.learning_curve --sms "$(SMS)" --reviews "$(REVIEWS)" --banking "$(BANKING)"
+
+reviewing: $(READY)  ## Record how true the estimate stays through corrections, given REVIEWS
+	$(BIN)/python -m scripts.reviewing --reviews "$(REVIEWS)"
 
 gpt2-xl: $(READY)  ## The paper's GPT-2 XL table, beside the published one
 	$(BIN)/calibkit run --task all --model openai-community/gpt2-xl --shots 0,1,4,8 \

@@ -8,7 +8,7 @@ import pandas as pd
 from calibkit import findings, paper, plots
 from calibkit.calibration import METHODS
 from calibkit.experiments import load_recorded
-from calibkit.files import replacing
+from calibkit.files import data_path, replacing
 
 ROOT = Path(__file__).parents[1]
 
@@ -74,6 +74,18 @@ def promises(runs: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns).map(lambda share: f"{100 * share:.1f}").rename(str)
 
 
+def reviewing() -> str:
+    runs = pd.read_csv(data_path("results", "reviewing.csv"))
+    names = {"trec": "TREC", "restaurants": "Restaurant reviews", "agnews": "AGNews"}
+    runs = runs.assign(table=runs["task"].map(names), gap=runs["estimate"] - runs["accuracy"])
+    means = 100 * runs.groupby(["table", "rounds"])[["estimate", "accuracy"]].mean()
+    cells = means.apply(lambda row: "{estimate:.1f}, {accuracy:.1f}".format(**row), axis=1)
+    table = cells.unstack().set_axis(["at first", "after one round", "after two"], axis=1)
+    last = 100 * runs[runs["rounds"] == 2].groupby("table")["gap"].agg(["min", "max"])
+    ranges = last.apply(lambda row: "{min:+z.0f} to {max:+z.0f}".format(**row), axis=1)
+    return markdown(table.assign(**{"a single draw's error, after two": ranges}))
+
+
 def markdown(table: pd.DataFrame) -> str:
     flat = table.reset_index()
     rows = [list(flat.columns), ["---"] * flat.shape[1], *flat.to_numpy()]
@@ -91,6 +103,7 @@ def methods() -> str:
 
 PAGES = {
     "README.md": {"results": results},
+    "docs/own-data.md": {"reviewing": reviewing},
     "docs/methods.md": {"methods": methods, "curve": curve, "results": leaderboard},
 }
 """Each page's marked parts, and what writes them."""

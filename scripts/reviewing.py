@@ -14,7 +14,7 @@ import pandas as pd
 import typer
 
 from calibkit import TableJob, load_model, load_task, read_table
-from calibkit.defaults import DEFAULT_MODEL, OWN_DATA_MODEL
+from calibkit.defaults import DEFAULT_MODEL
 from calibkit.files import replacing
 from calibkit.models import Model
 from scripts.leaderboard import restaurants
@@ -25,16 +25,15 @@ ROWS, LABELS, DRAWS, ROUNDS, CHECKED = 500, 40, 10, 2, 30
 def main(
     reviews: Annotated[Path, typer.Option(help="The Yelp sentences: text, then 0 or 1.")],
     out: Annotated[Path, typer.Option()] = Path("data/results/reviewing.csv"),
-    models: Annotated[str, typer.Option()] = f"{DEFAULT_MODEL},{OWN_DATA_MODEL}",
+    model: Annotated[str, typer.Option()] = DEFAULT_MODEL,
 ) -> None:
-    tasks, rows = [load_task("trec"), restaurants(reviews), load_task("agnews")], []
-    for model in map(load_model, models.split(",")):
-        for task in tasks:
-            truth = task.test_rows(ROWS)[["text", "label"]].reset_index(drop=True)
-            for draw in range(DRAWS):
-                about = {"model": model.name, "task": task.name, "draw": draw}
-                rows += [about | row for row in rounds(model, truth, draw)]
-            print(model.name, task.name, flush=True)
+    loaded, rows = load_model(model), []
+    for task in (load_task("trec"), restaurants(reviews), load_task("agnews")):
+        truth = task.test_rows(ROWS)[["text", "label"]].reset_index(drop=True)
+        for draw in range(DRAWS):
+            about = {"model": model, "task": task.name, "draw": draw}
+            rows += [about | row for row in rounds(loaded, truth, draw)]
+        print(task.name, flush=True)
     with replacing(out) as scratch:
         pd.DataFrame(rows).round(4).to_csv(scratch, index=False)
 

@@ -366,7 +366,7 @@ def table_panel(widget, folder):
     expect(element.get_by_role("button", name="Download")).to_be_hidden()
     element.get_by_role("button", name="Classify").dblclick()
     expect(element.locator(".rows tbody tr")).to_have_count(80)
-    expect(element.locator("img")).to_have_attribute("alt", re.compile(r"Checking \d+ of 40"))
+    expect(element.locator(".part").first).to_contain_text("of the predictions should be right")
     chosen, menus = [], element.locator(".doubtful .widget-dropdown label")
     for _ in range(2):
         expect(menus).to_have_text([re.compile(r"Line \d+")] * 10)

@@ -229,6 +229,18 @@ def test_an_output_of_format_1_that_lacks_a_column_is_refused(run, column):
         run(read_table(ROOT / "tests/data/output_v1/result.csv").drop(columns=column))
 
 
+def test_a_row_of_format_1_that_has_lost_its_source_is_refused(run):
+    table = read_table(ROOT / "tests/data/output_v1/result.csv").rename(columns=str.upper)
+    table.loc[20, "FINAL_SOURCE"] = "seen"
+    with pytest.raises(CalibkitError, match="line 22: the cell under final_source"):
+        run(table)
+
+
+def test_a_users_own_columns_with_all_our_names_are_no_output_of_ours(run):
+    table = run(SHEET.assign(**dict.fromkeys(OURS, "mine")))
+    assert (table[OURS] == "mine").all(axis=None) and (run(table)[OURS] == "mine").all(axis=None)
+
+
 def test_an_output_of_format_2_comes_back(run):
     old = read_table(ROOT / "tests/data/output_v2.csv")
     new = run(old)

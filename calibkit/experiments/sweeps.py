@@ -1,6 +1,5 @@
 """Run a sweep: plan its runs, skip those that are stored, and score the rest."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -20,7 +19,6 @@ from calibkit.experiments.runs import Run, complete
 from calibkit.experiments.store import ResultsFile
 from calibkit.files import PathLike
 from calibkit.models import Model, as_model
-from calibkit.models.protocol import LONG_JOB_SECONDS, speed_hint
 from calibkit.tasks import PAPER_TASKS, Task, load_task
 
 Tasks = Task | PathLike | Sequence[Task | PathLike]
@@ -118,7 +116,7 @@ def sweep(
         call = stack.enter_context(
             _workers(scheduler, partial(as_model, model, chat=chat, **options))
         )
-        ((runs, hint),) = call([partial(_plan, design, tasks, comparison, progress)])
+        (runs,) = call([partial(_plan, design, tasks, comparison, progress)])
         done, said = dict(file.records) if file else {}, set()
         todo = [
             partial(complete, run, old, comparison)
@@ -137,9 +135,6 @@ def sweep(
             for source in [one for one in notes if (record["setting"], one) not in said]:
                 said.add((record["setting"], source))
                 warn("{task}, {shots} shots, format {format}: ".format(**record) + notes[source])
-            if progress and hint and bar.format_dict["elapsed"] > LONG_JOB_SECONDS:
-                bar.write(hint, file=sys.stderr)
-                hint = ""
     return comparison.frame(done[key] for key in runs)
 
 
@@ -155,13 +150,13 @@ def named_tasks(given: Tasks) -> list[Any]:
 
 def _plan(
     design: Design, tasks: list[Task], comparison: Comparison, tell: bool, model: Model
-) -> tuple[dict[str, Run], str]:
-    """The runs by key, and how a long sweep on this model could be faster."""
+) -> dict[str, Run]:
+    """The runs by key."""
     for method in comparison.methods:
         check_model(model, method)
     spare = comparison.may_read_hidden
     runs = (run for task in tasks for run in design.runs(task, spare, tell, model))
-    return {run.record["key"]: run for run in runs}, speed_hint(model)
+    return {run.record["key"]: run for run in runs}
 
 
 @contextmanager

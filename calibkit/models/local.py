@@ -10,7 +10,6 @@ import torch
 from calibkit.calibration import Scores
 from calibkit.errors import CalibkitError, NoRoomError, warn
 from calibkit.files import fingerprint
-from calibkit.models.onednn import processor
 from calibkit.models.packing import PackedEngine, can_pack
 from calibkit.models.plain import PlainEngine, Reader, Rows
 from calibkit.models.protocol import Chat, FirstToken, as_strings
@@ -53,12 +52,6 @@ class LocalModel:
             )
         ends = network.generation_config.eos_token_id
         self._ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
-
-    @property
-    def faster_in_bfloat16(self) -> bool:
-        """Whether this processor has instructions for bfloat16, which the model is not using."""
-        native = any(processor().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-        return native and not self.on_gpu and "32" in self.settings["dtype"]
 
     def __repr__(self) -> str:
         return f"<model {self.name}>"

@@ -7,8 +7,6 @@ from calibkit.calibration import Scores
 from calibkit.errors import CalibkitError
 from calibkit.prompts import Turns
 
-LONG_JOB_SECONDS = 60
-
 FirstToken = Callable[[Scores], int]
 """Chooses an answer's first token from the log-probabilities of the whole vocabulary."""
 
@@ -116,16 +114,6 @@ def reveals_states(model: Model) -> TypeGuard[LayerStateModel]:
 def chat_of(model: Model) -> Chat | None:
     """How a model reads conversations, if it does."""
     return getattr(model, "chat", None)
-
-
-def speed_hint(model: Model) -> str:
-    """What to tell the user of a long job, if anything."""
-    if not getattr(model, "faster_in_bfloat16", False):
-        return ""
-    return (
-        "On this processor, --dtype bfloat16 would be faster. "
-        "It changes one or two answers in a hundred."
-    )
 
 
 def require_generation(model: Model, purpose: str) -> GeneratingModel:

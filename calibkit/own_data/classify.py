@@ -15,7 +15,6 @@ from calibkit.errors import counted, some, warn
 from calibkit.estimators import CalibratedPrompt, Predictions
 from calibkit.files import fingerprint
 from calibkit.metrics import Array
-from calibkit.models.protocol import LONG_JOB_SECONDS, speed_hint
 from calibkit.own_data import trust
 from calibkit.own_data.dataset import Labelled
 from calibkit.own_data.prompter import Prompter
@@ -128,11 +127,7 @@ def _with_progress(
     prompter: Prompter, texts: list[Values], spare: list[Labelled]
 ) -> tuple[CalibratedPrompt, Predictions]:
     options, model, method = prompter.options, prompter.model, prompter.method
-    log, hint, prompt = (
-        options.log or sys.stderr,
-        speed_hint(model),
-        prompter.prompt(prompter.shown),
-    )
+    log, prompt = options.log or sys.stderr, prompter.prompt(prompter.shown)
     if method.is_auto:
         options.say(automatic.explain(model, prompt, len(spare), prompter.short and bool(spare)))
     with tqdm(desc="Fitting", unit=" texts", file=log, delay=3) as bar:
@@ -140,16 +135,8 @@ def _with_progress(
         calibrated = prompter.fit(
             method, prompter.shown, spare, automatic.bounded(texts, options.seed)
         )
-
-    def advance(count: int) -> None:
-        nonlocal hint
-        bar.update(count)
-        if hint and model.seconds > LONG_JOB_SECONDS:
-            bar.write(hint, file=log)
-            hint = ""
-
     with tqdm(total=len(texts), unit="text", file=log) as bar:
-        model.progress = advance
+        model.progress = bar.update
         found = calibrated.predict(prompter.texts(texts))
     warn(found.warning)
     return calibrated, found

@@ -49,7 +49,7 @@ class Prompter:
         pool, shots, marked = self.data.pool, self.options.shots, self.data.marked
         if marked is not None and self.method.learns and shots in (None, len(marked)):
             self.options.say(
-                f"The prompt keeps the {counted(len(marked), 'example')} that the table marks. "
+                f"The prompt keeps its {counted(len(marked), 'example')} from before. "
                 "For another prompt, give --shots another number."
             )
             return marked

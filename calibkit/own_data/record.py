@@ -20,7 +20,7 @@ ANSWERS = ("predicted", "confidence", "final", "final_source", "review_rank")
 PREDICTION, LABEL, CORRECTION = SOURCES = "prediction", "label", "correction"
 """What `final_source` says. For a prompt's example it goes on with ", example 3"."""
 
-ANY_VERSION = re.compile(r"calibkit(\d{1,9}) ")
+ANY_VERSION = re.compile(r"\s*calibkit(\d{1,9}) ")
 _FLAGS = ("fair", "checked", "corrected")
 _FIELDS = re.compile(r"\S+ (\S+) (\d{1,9}) (\d{1,9}) (\d{1,3})" + r" (\w{6})" * 4 + r" (\w+)")
 COLUMN_TAG = 4

@@ -128,6 +128,14 @@ def returned(table: Table) -> Returned | None:
     if found is None:
         return None
     back = Returned(table, *found)
+    others = [index for name, index in back.columns.items() if name not in ("predicted", "final")]
+    rows = zip(table.lines, table.rows, back.records, strict=True)
+    if lines := [n for n, row, one in rows if not one and any(row[at].strip() for at in others)]:
+        raise CalibkitError(
+            f"{table.name}, line {some(lines)}: the cell under "
+            f"{RECORD if RECORD in back.columns else 'final_source'} was changed, so there is no "
+            "telling what was typed there. Restore it, or clear all our columns in that row."
+        )
     if table.origin is None:  # a text file, in which we marked what could run as a formula
         table.rows = [tuple(map(unmarked, row)) for row in table.rows]
     table.ours, table.spill = set(back.columns.values()), {}
@@ -165,13 +173,6 @@ def _recorded(table: Table) -> Findings | None:
                 columns[role] = index
     for name in {"predicted", "final"} - set(columns):  # a correction may have gone with it
         raise _missing(table, name)
-    others = [index for name, index in columns.items() if name not in ("predicted", "final")]
-    rows = zip(table.lines, table.rows, records, strict=True)
-    if lines := [n for n, row, one in rows if not one and any(row[at].strip() for at in others)]:
-        raise CalibkitError(
-            f"{table.name}, line {some(lines)}: the cell under {RECORD} was changed, so there is "
-            "no telling what was typed there. Restore it, or clear all our columns in that row."
-        )
     return columns, roles, records
 
 
@@ -188,7 +189,7 @@ def _fits(table: Table, index: int, role: str, records: list[Record | None]) -> 
 
     def as_written(cell: str, old: Record) -> bool:
         if role == "final_source":
-            return cell.startswith(SOURCES)
+            return cell.strip().startswith(SOURCES)
         if role == "review_rank":
             return old.rank in (as_number(cell), as_number(re.sub(r"\D", "", cell)))
         highest = role == "confidence" or label_tag(role[2:]) == old.predicted

@@ -9,7 +9,6 @@ import pandas as pd
 
 from calibkit import metrics
 from calibkit.errors import counted
-from calibkit.models.protocol import LONG_JOB_SECONDS, speed_hint
 from calibkit.own_data import trust
 from calibkit.own_data.classify import Classified
 from calibkit.own_data.prompter import Prompter
@@ -43,10 +42,11 @@ def _estimate(found: Classified) -> Iterator[Part]:
     (gold, answers, _), checking = found.test, found.checking
     if checking:
         now, then = (trust.promised(checking.rest_right[n]) for n in (0, checking.rows))
+        rows = counted(checking.rows, "most doubtful prediction")
+        gain = f"Check the {rows}, and the rest should be about {then} right."
+        little = "There is little left to gain by checking."
         yield Part(
-            f"About {now} of the predictions should be right. Check the "
-            f"{counted(checking.rows, 'most doubtful prediction')}, and the rest should be about "
-            f"{then} right."
+            f"About {now} of the predictions should be right. {gain if checking.helps else little}"
         )
     elif len(gold) >= trust.ENOUGH_ROWS:
         right = np.mean([*answers.values()][-1] == gold)
@@ -89,5 +89,4 @@ def _whole_job(prompter: Prompter) -> Part:
     model, data = prompter.model, prompter.data
     whole = timedelta(seconds=round(model.seconds / max(model.scored, 1) * len(set(data.inputs))))
     estimate = f" All would take about {whole} (h:mm:ss)." if model.scored else ""
-    hint = speed_hint(model) if whole.total_seconds() > LONG_JOB_SECONDS else ""
-    return Part(f"That is a sample of the {len(data.inputs):,} rows.{estimate} {hint}".strip())
+    return Part(f"That is a sample of the {len(data.inputs):,} rows.{estimate}")

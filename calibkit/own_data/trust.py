@@ -38,6 +38,11 @@ class Checking(NamedTuple):
     rows: int
     """So many hold half of the expected mistakes."""
 
+    @property
+    def helps(self) -> bool:
+        """Whether checking those raises the accuracy that we can promise."""
+        return promised(self.rest_right[0]) != promised(self.rest_right[self.rows])
+
 
 def checking(confidence: Scores) -> Checking:
     """From the confidence of each prediction."""

@@ -45,12 +45,17 @@ def migrate(table: Table) -> Findings | None:
     """What the records would say, or None if the table is no output of ours."""
     named = {n: found for n, name in enumerate(table.header) if (found := _NAME.fullmatch(name))}
     letters = "".join(_LETTERS[(found[1] or found[2]).lower()] for found in named.values())
-    has_source = any(_SOURCE.fullmatch(cell) for row in table.rows[:50] for cell in row)
-    if len(set(letters)) < (4 if has_source else 5):
+    # Names alone do not make it ours: it has our words for sources, or a p_ column for an answer.
+    values = {cell.strip() for row in table.rows[:50] for cell in row}
+    has_sources = any(map(_SOURCE.fullmatch, values))
+    has_classes = any(table.header[n][2:] in values for n, found in named.items() if found[2])
+    if not (
+        len(set(letters)) >= 3 if has_sources else has_classes and set(letters) == set("dcpfr")
+    ):
         return None
     columns, proba = _columns(table, list(named), letters)
     codes = [name[2:] for name in columns if name.startswith("p_")]
-    cells = {name: table.column(columns[name]) for name in ANSWERS}
+    cells = {name: [one.strip() for one in table.column(columns[name])] for name in ANSWERS}
     label = _label_column(table, columns, codes)
     given = table.column(label[0]) if label else [""] * len(table.rows)
     written = _written_labels(table, cells, given, codes, proba)
@@ -80,7 +85,7 @@ def _columns(table: Table, named: list[int], letters: str) -> tuple[dict[str, in
                 # A name has a number after it if it was taken, but so may a class of its own.
                 if (usual := re.sub(r"_\d+$", "", name)) in taken:
                     taken.add(name)
-                columns[usual if usual in taken else name] = index
+                columns[f"p_{(usual if usual in taken else name)[2:]}"] = index
             return columns, proba
     raise CalibkitError(
         f"{table.name} looks like an output of ours with no column calibkit_record, and of its "
@@ -92,7 +97,7 @@ def _columns(table: Table, named: list[int], letters: str) -> tuple[dict[str, in
 def _label_column(table: Table, columns: dict[str, int], codes: list[str]) -> list[int]:
     """The column from which `final` took its labels, if any. A copy of `final` is fuller."""
     known, final = set(map(label_tag, codes)), columns["final"]
-    rows = [row for row in table.rows if row[columns["final_source"]].startswith(LABEL)]
+    rows = [row for row in table.rows if LABEL in row[columns["final_source"]]]
     agreeing = [
         index
         for index in range(len(table.header))

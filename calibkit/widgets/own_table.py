@@ -69,7 +69,6 @@ _CONTROLS = {
     r"--(sheet|encoding|delimiter)": lambda flag: f"“{flag[1].capitalize()}”",
     r"Write \.csv": "Choose .csv under “Save as”",
     r"give it back: calibkit .*": "type that path under “File”.",
-    r"--dtype bfloat16": 'load_model(..., dtype="bfloat16")',
 }
 
 
@@ -125,7 +124,9 @@ class TablePanel(Panel):
         }
         self.buttons = {
             name: button(
-                name, partial(self.show, action, beside), layout={"flex": "none", "width": "12em"}
+                name,
+                partial(self.show, action, beside),
+                layout={"flex": "none", "width": "auto", "min_width": "148px"},
             )
             for name, action, beside in (
                 ("Continue", self._classify, "run"),
@@ -334,7 +335,7 @@ def _summary(found: Classified, name: str) -> str:
         else tabled(text, table.rename_axis(" ").reset_index(), "figures")
         for text, table in summary(found, False, _HOW_TO_SAMPLE)
     ]
-    if found.checking:
+    if found.checking and found.checking.helps:
         source = f"{found.prompter.model.name.rpartition('/')[2]} on {name}: 1 run"
         parts.insert(1, plots.checking(found.checking.rest_right, source=source).html())
     return "".join(parts)

@@ -64,7 +64,7 @@ def tabled(title: str, table: pd.DataFrame, name: str) -> str:
     cells = cells.replace("<td>", f'<td style="{style}">')
     cells = cells.replace("<th>", f'<th style="{style};{in_sight}">')
     box = f'<div class="{name}" style="max-height:14em;overflow:auto;line-height:1.4">{cells}</div>'
-    return f'<div style="margin-top:.6em"><b>{escape(title)}</b></div>{box}'
+    return f'<div style="margin-top:.6em;line-height:1.4"><b>{escape(title)}</b></div>{box}'
 
 
 def with_still(widget: Any, text: str, chart: Chart | None, page: Callable[[str], str]) -> Any:

@@ -25,7 +25,8 @@ class Review(ipywidgets.VBox):
         self.which = menu("Show", [DOUBTFUL, SAMPLE, CHOSEN])
         self.search = text_box("Find a row", hint="its line, or some of its words; then Enter")
         self.title, self.lines = ipywidgets.HTML(), ipywidgets.VBox()
-        super().__init__([self.which, self.search, self.title, self.lines])
+        heading = ipywidgets.HTML("<h4>Check and correct</h4>")
+        super().__init__([heading, self.which, self.search, self.title, self.lines])
         self.menus: dict[int, Any] = {}
         self._saved = saved
         self._job: tuple[Classified, WorkingFile] | None = None

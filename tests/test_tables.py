@@ -14,7 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calibkit import CalibkitError, CalibkitWarning, read_table
-from calibkit.own_data.dataset import Options, read_dataset
+from calibkit.own_data.dataset import read_dataset
+from calibkit.own_data.options import Options
 from calibkit.tables import check_fits, load_table, read, write_table
 from calibkit.tables import table as limits
 from calibkit.tables.write import write_back

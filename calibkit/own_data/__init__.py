@@ -5,7 +5,8 @@ from pathlib import Path
 
 from calibkit.errors import CalibkitError, counted, whole_number
 from calibkit.files import PathLike, check_writable
-from calibkit.own_data.dataset import Options, read_dataset
+from calibkit.own_data.dataset import read_dataset
+from calibkit.own_data.options import Options
 from calibkit.own_data.output import classify
 from calibkit.own_data.prompter import Prompter
 from calibkit.own_data.record import RECORD

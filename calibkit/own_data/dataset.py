@@ -1,79 +1,29 @@
-"""Read and check a job's files. No model is needed, so mistakes show at once."""
+"""Find a job's texts and labels. No model is needed, so mistakes show at once."""
 
-import codecs
-import os
-import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
-from calibkit.calibration import Calibration, ClassPrior, choose, prior_shares
-from calibkit.defaults import OWN_DATA_MODEL
-from calibkit.errors import CalibkitError, some, warn, whole_number
-from calibkit.files import PathLike
-from calibkit.models import Model
+from calibkit.calibration import prior_shares
+from calibkit.errors import CalibkitError, some, warn
 from calibkit.own_data import columns
 from calibkit.own_data.classes import (
     Classes,
-    GivenLabels,
     find_classes,
     named_classes,
     warn_of_doubts,
     without_marks,
 )
+from calibkit.own_data.options import Options, load_tables
 from calibkit.own_data.record import Entry, Values, identity
-from calibkit.own_data.returned import Returned, record_columns, returned
-from calibkit.prompts import CONTENT_FREE, TEMPLATE, Prompt, canonical
-from calibkit.tables import Table, load_table
-from calibkit.tables.read import Source
+from calibkit.own_data.returned import Returned, returned
+from calibkit.prompts import TEMPLATE, Prompt, canonical
+from calibkit.tables import Table
 
 Amend = Callable[[list[Values], list[Entry]], list[Entry]]
 """Takes a table's texts and entries, and gives the entries with labels from elsewhere."""
-
-_PATHS = (str, os.PathLike)
-
-
-@dataclass(frozen=True)
-class Options:
-    """What a user may say about a job. `TableJob` explains each."""
-
-    input: Source
-    _: KW_ONLY
-    examples: Source | None = None
-    labels: GivenLabels | None = None
-    text_column: str | int | None = None
-    label_column: str | int | None = None
-    sheet: str | int | None = None
-    examples_sheet: str | int | None = None
-    header: bool | None = None
-    encoding: str | None = None
-    delimiter: str | None = None
-    separator: str = ","
-    template: str | None = None
-    instruction: str | None = None
-    shots: int | None = None
-    seed: int = 0
-    model: Model | PathLike = OWN_DATA_MODEL
-    revision: str | None = None
-    dtype: str | None = None
-    device: str | None = None
-    chat: bool = False
-    base_url: str | None = None
-    calibration: Calibration = "auto"
-    class_prior: ClassPrior | None = None
-    content_free: Sequence[str] = CONTENT_FREE
-    log: TextIO | None = None
-
-    @property
-    def files(self) -> list[PathLike]:
-        """The files that it reads."""
-        return [one for one in (self.input, self.examples) if isinstance(one, _PATHS)]
-
-    def say(self, note: str) -> None:
-        """Tell the user something about the job."""
-        print(note, file=self.log or sys.stderr)
 
 
 class Labelled(NamedTuple):
@@ -127,11 +77,10 @@ class Dataset:
 
 def read_dataset(options: Options, amend: Amend | None = None) -> Dataset:
     """Find the columns, the classes and the labelled rows, and tell the user what was found."""
-    _check(options)
     prompt = Prompt(TEMPLATE if options.template is None else options.template)
     prompt.content_free(options.content_free)
-    table = _load(options, options.input, options.sheet)
-    source, back = _examples_table(options, table), returned(table)
+    table, source = load_tables(options)
+    back = returned(table)
     old = back if source is table else returned(source) if source else None
     flags = options.text_column, options.label_column
     mine, theirs = columns.choose(table, source, prompt.fields, *flags, back, old)
@@ -162,12 +111,8 @@ def read_dataset(options: Options, amend: Amend | None = None) -> Dataset:
     labelled = dict(pool)
     if back and source is not table:  # labels in an output of ours are there to be learnt
         for values, entry, label in zip(inputs, entries, gold, strict=True):
-            key = identity(values)
-            if (
-                any(values)
-                and 0 <= label < len(classes.codes)
-                and (entry.checked or key not in labelled)
-            ):
+            key, usable = identity(values), any(values) and 0 <= label < len(classes.codes)
+            if usable and (entry.checked or key not in labelled):
                 labelled[key] = Labelled(values, label)
                 fair |= {key} if entry.fair else set()
     counts = Counter(one.label for one in labelled.values())
@@ -191,30 +136,6 @@ def read_dataset(options: Options, amend: Amend | None = None) -> Dataset:
     )
 
 
-def _check(options: Options) -> None:
-    choose(options.calibration).announce(options.class_prior)
-    whole_number("--shots", options.shots or 0, 0)
-    whole_number("--seed", options.seed, 0)
-    if len(options.separator) != 1 or options.separator in '"\r\n':
-        raise CalibkitError(f"--separator is one character, such as ;, not {options.separator!r}.")
-    if options.examples is None and (options.labels is None or options.shots):
-        raise CalibkitError(
-            "Give --examples FILE (the input itself, if some of its rows are labelled), "
-            "or only --labels a,b to classify with no examples."
-        )
-
-
-def _load(options: Options, path: Source, sheet: str | int | None) -> Table:
-    """An output of ours has a header, and is UTF-8, whatever was said of the file before it."""
-    table = load_table(path, sheet, options.header, options.encoding, options.delimiter)
-    if options.header is False and record_columns(table):
-        table = load_table(path, sheet, True, options.encoding, options.delimiter)
-    mark = options.encoding and codecs.BOM_UTF8.decode(options.encoding, "ignore").strip("\ufeff")
-    if mark and table.header[0].startswith(mark) and record_columns(table):
-        raise CalibkitError(f"{table.name} is an output of ours, in UTF-8. Leave out --encoding.")
-    return table
-
-
 def _roles(table: Table, mine: columns.Columns, fields: list[str]) -> list[tuple[str, str]]:
     roles = [("text", n) for name, n in zip(fields, mine.fields, strict=True) if name == "text"]
     roles += [("spill", n) for first, rest in table.spill.items() for n in (first, *rest)]
@@ -224,19 +145,6 @@ def _roles(table: Table, mine: columns.Columns, fields: list[str]) -> list[tuple
     else:
         roles.append(("label", mine.label))
     return [(role, table.header[index]) for role, index in roles]
-
-
-def _examples_table(options: Options, table: Table) -> Table | None:
-    path, sheet = options.examples, options.examples_sheet
-    if path is None:
-        return None
-    files = [os.path.realpath(file) for file in options.files]
-    if sheet is None and (path is options.input or len(set(files)) < len(files)):
-        return table
-    try:
-        return _load(options, path, sheet)
-    except CalibkitError as error:
-        raise CalibkitError(str(error).replace("--sheet", "--examples-sheet")) from error
 
 
 def _entries(

@@ -12,7 +12,8 @@ from calibkit.errors import counted, some, warn
 from calibkit.files import PathLike, command_line, fingerprint, replacing
 from calibkit.models.cache import Cache
 from calibkit.own_data.classify import Classified, predict
-from calibkit.own_data.dataset import Dataset, Labelled, Options
+from calibkit.own_data.dataset import Dataset, Labelled
+from calibkit.own_data.options import Options
 from calibkit.own_data.prompter import Prompter
 from calibkit.own_data.record import (
     ANSWERS,

@@ -13,7 +13,8 @@ from calibkit.errors import counted, some, warn
 from calibkit.estimators import CalibratedPrompt, check_model
 from calibkit.models import as_model
 from calibkit.models.cache import CachedModel
-from calibkit.own_data.dataset import Dataset, Labelled, Options
+from calibkit.own_data.dataset import Dataset, Labelled
+from calibkit.own_data.options import Options
 from calibkit.own_data.record import Values, identity
 from calibkit.prompts import Prompt
 from calibkit.sampling import SPARE_PER_CLASS, draw_balanced, draw_spare

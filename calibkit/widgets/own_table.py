@@ -3,9 +3,7 @@
 Every result is made from the input and its working file, so the panel itself holds no label.
 """
 
-import io
 import os
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +14,6 @@ from typing import Any
 import ipywidgets
 
 from calibkit import plots
-from calibkit.calibration import METHODS
 from calibkit.errors import CalibkitError, counted, some
 from calibkit.files import PathLike, data_path, ignored_folder
 from calibkit.models import Model
@@ -32,82 +29,28 @@ from calibkit.own_data.returned import returned
 from calibkit.own_data.summary import summary
 from calibkit.own_data.working import FOLDER, Settings, WorkingFile
 from calibkit.tables import Table, load_table
-from calibkit.tables.write import KINDS, keeps_workbook
+from calibkit.tables.write import keeps_workbook
 from calibkit.widgets import review, transfer
 from calibkit.widgets.panel import (
     Panel,
     View,
     attempt,
-    boxed,
     button,
-    menu,
     model_options,
     paragraph,
     tabled,
-    text_box,
 )
+from calibkit.widgets.table_controls import FOUND, Log, in_controls, make_controls
 
 _KIND_OF = dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), ".xlsx") | {".tsv": ".tsv"}
 _KIND_OF |= dict.fromkeys((".json", ".jsonl"), ".jsonl")
-_FOUND = "(find it)"
 _READING = ("sheet", "header", "encoding", "delimiter")
-_FRESH = {"text_column": _FOUND, "label_column": _FOUND, "labels": "", "shots": ""}
+_FRESH = {"text_column": FOUND, "label_column": FOUND, "labels": "", "shots": ""}
 """The controls that describe one table, and so start afresh with another."""
 
 _HINT = "Upload a table, and press Classify. Then label the doubtful rows, and download the result."
 _OUTDATED = "Out of date: something has changed since this result. Press Classify."
 _HOW_TO_SAMPLE = f"To list them, choose “{review.SAMPLE}” under “Show”."
-_CONTROLS = {
-    r"Give --label-column, by name or number.*": (
-        "Choose it under “Label column”. If no row has a label yet, fill in “Classes”."
-    ),
-    r"Give --text-column, by name or number.*": "Choose it under “Text column”.",
-    r"with --header or --no-header": "under “First row”",
-    r"(shots= or )?--shots": "“Examples”",
-    r"--labels": "“Classes”",
-    r"--(text|label)-column": lambda flag: f"“{flag[1].capitalize()} column”",
-    r"--(sheet|encoding|delimiter)": lambda flag: f"“{flag[1].capitalize()}”",
-    r"Write \.csv": "Choose .csv under “Save as”",
-    r"give it back: calibkit .*": "type that path under “File”.",
-}
-
-
-def in_controls(message: str) -> str:
-    """A message about flags, as one about the panel's controls."""
-    for flag, control in _CONTROLS.items():
-        message = re.sub(flag, control, message)  # type: ignore[call-overload]
-    return message
-
-
-class _Log(io.StringIO):
-    """Shows notes and a progress bar in a widget, as a terminal would."""
-
-    def __init__(self, widget: Any) -> None:
-        super().__init__()
-        self._widget = widget
-
-    def write(self, text: str) -> int:
-        super().write(text)
-        lines = [line.rpartition("\r")[2] for line in self.getvalue().strip("\n").split("\n")]
-        self._widget.value = boxed(in_controls("\n".join(lines)), "log")
-        return len(text)
-
-
-def _controls(file: PathLike) -> dict[str, Any]:
-    shots = {"the usual number": "", "none": 0, "4": 4, "16": 16, "32": 32}
-    return {
-        "file": text_box("File", str(file), "a path; leave empty for the sample, tickets.csv"),
-        "sheet": text_box("Sheet", hint="only if a workbook has several"),
-        "encoding": text_box("Encoding", hint="only if letters look wrong, such as cp1251"),
-        "delimiter": text_box("Delimiter", hint="only if the columns run together, such as @"),
-        "header": menu("First row", {_FOUND: "", "the columns' names": True, "data": False}),
-        "text_column": menu("Text column", [_FOUND]),
-        "label_column": menu("Label column", [_FOUND]),
-        "labels": text_box("Classes", hint="if no row has a label: a,b. For codes: 0=bad,1=good"),
-        "shots": menu("Examples", shots),
-        "calibration": menu("Calibration method", list(METHODS), value="auto"),
-        "kind": menu("Save as", KINDS),
-    }
 
 
 class TablePanel(Panel):
@@ -148,7 +91,7 @@ class TablePanel(Panel):
         self.outcome.children += (self.download, said["download"], self.rows)
         self._opened: Path | None = None
         self._start(None)
-        super().__init__(_controls(file), self._describe, _HINT)
+        super().__init__(make_controls(file), self._describe, _HINT)
         limit = f"Up to {transfer.UPLOAD_BYTES // 10**6} MB. For a larger file, type its path."
         top = [self.hint, ipywidgets.HBox([self.upload, ipywidgets.Label(limit)]), said["upload"]]
         middle = [*self.controls.values(), self.output, ipywidgets.HBox([resume, self.kept])]
@@ -231,8 +174,8 @@ class TablePanel(Panel):
         values = {n: self.controls[n].value for n in _FRESH} | settings
         self.settling = True
         for name, more in (("text_column", []), ("label_column", ["none"])):
-            self.controls[name].options = options = tuple(dict.fromkeys([_FOUND, *more, *names]))
-            values[name] = values[name] if values[name] in options else _FOUND
+            self.controls[name].options = options = tuple(dict.fromkeys([FOUND, *more, *names]))
+            values[name] = values[name] if values[name] in options else FOUND
         self.set(**values)
 
     def _settings(self) -> Settings:
@@ -240,7 +183,7 @@ class TablePanel(Panel):
 
     def _flags(self) -> dict[str, Any]:
         values = {n: one.value for n, one in self.controls.items() if n not in ("file", "kind")}
-        return {name: value for name, value in values.items() if value not in (None, "", _FOUND)}
+        return {name: value for name, value in values.items() if value not in (None, "", FOUND)}
 
     def _load(self) -> Table:
         return load_table(self._file, *map(self._flags().get, _READING))
@@ -263,7 +206,7 @@ class TablePanel(Panel):
         if table.delimiter in ";|":
             flags["separator"] = table.delimiter  # so that it opens in the Excel that saved it
         path = self._file.absolute()
-        job = TableJob(path, examples=path, model=self.model, log=_Log(self.notes), **flags)
+        job = TableJob(path, examples=path, model=self.model, log=Log(self.notes), **flags)
         data = read_dataset(job, work.amend)
         # New labels would change the draw of examples, and then every text would be scored again.
         if work.choices and all(work.settings.get(n) == self.controls[n].value for n in _FRESH):

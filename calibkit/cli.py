@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from calibkit.defaults import DEFAULT_MODEL, OWN_DATA_MODEL
 from calibkit.errors import CalibkitError
@@ -56,12 +57,24 @@ Shots = Annotated[int | None, Option(help="Examples in the prompt. Default: 8, o
 Seed = Annotated[int, Option(help="Decides which examples and rows are drawn.")]
 
 
+class EachFlagOnce(TyperCommand):
+    """A command that refuses a repeated flag, where the last would silently replace the others."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for flag in (one for one in given if not one.multiple and given.count(one) > 1):
+            raise CalibkitError(
+                f"{flag.opts[0]} is given twice. Give it once, with commas if it takes a list."
+            )
+        return super().parse_args(ctx, args)
+
+
 @app.callback()
 def calibkit() -> None:
     """Measure a few-shot prompt's bias, and divide it out."""
 
 
-@app.command()
+@app.command(cls=EachFlagOnce)
 def run(
     task: Annotated[
         str, Option(help="Task names or .toml files, with commas; 'all' is the paper's 11.")
@@ -94,6 +107,7 @@ def run(
 ) -> None:
     """Few-shot accuracy before and after calibration, over several prompts."""
     from calibkit.experiments.results import SCALARS
+    from calibkit.experiments.store import holds_results
     from calibkit.experiments.summary import describe, printable
     from calibkit.experiments.sweeps import named_tasks, sweep
     from calibkit.files import check_writable, replacing
@@ -104,8 +118,8 @@ def run(
     beside = published(paper) if paper else None
     tasks = [load_task(name) for name in named_tasks(_split(task))]
     if table:
-        if out and os.path.realpath(table) == os.path.realpath(out):
-            raise CalibkitError(f"{table} is the results file. Give the table another name.")
+        if holds_results(table) or (out and os.path.realpath(table) == os.path.realpath(out)):
+            raise CalibkitError(f"{table} is a results file. Give the table another name.")
         if table.suffix.lower() != ".tex":
             check_fits(table, 0, [])
         check_writable(table, *(file for one in tasks for file in one.files))
@@ -153,7 +167,7 @@ def run(
             print(f"Every run is drawn in {figure}.")
 
 
-@app.command()
+@app.command(cls=EachFlagOnce)
 def classify(
     context: typer.Context,
     input: Annotated[Path, Argument(help="CSV, a workbook, JSON, Parquet or one text a line.")],
@@ -196,7 +210,7 @@ def classify(
         print(job.classify(out, limit=limit))
 
 
-@app.command()
+@app.command(cls=EachFlagOnce)
 def diagnose(
     context: typer.Context,
     examples: Annotated[Path, Option(help="Labelled rows, to prompt with and to test on.")],

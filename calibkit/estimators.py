@@ -1,7 +1,7 @@
 """Fit and predict. `CalibratedPrompt` is the one path, and the estimators put it behind `fit`."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -12,8 +12,10 @@ from joblib import wrap_non_picklable_objects
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
 
 from calibkit import automatic
+from calibkit.answering import AnsweringPrompt
 from calibkit.calibration import (
     Calibration,
     ClassPrior,
@@ -27,8 +29,8 @@ from calibkit.calibration.probe import Probe
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, some, unknown, warn, whole_number
 from calibkit.files import PathLike
-from calibkit.models import Model, as_model, require_generation, reveals_hidden
-from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt, Text
+from calibkit.models import Model, as_model, require_generation, reveals_states
+from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt, Text, canonical, spellings
 from calibkit.sampling import draw_balanced
 from calibkit.scoring import Example, Scorer, gather
 
@@ -50,7 +52,7 @@ class Predictions(NamedTuple):
 
 def check_model(model: Model, method: Method) -> None:
     """Refuse, before any work, a method that needs hidden states of a model that hides them."""
-    if method.needs_hidden and not reveals_hidden(model):
+    if method.needs_hidden and not reveals_states(model):
         raise method.no_hidden()
 
 
@@ -76,7 +78,7 @@ class CalibratedPrompt:
         check_model(model, method)
         self.scorer = Scorer(model, prompt, scored=scored)
         self.scorer.check_room(typical)
-        hidden = reveals_hidden(model) and (method.needs_hidden or method.learns or method.own)
+        hidden = reveals_states(model) and (method.needs_hidden or method.learns or method.own)
         if "unlabeled_hidden" in method.needs:
             unlabeled = automatic.bounded(unlabeled, 0)
         self.evidence = gather(
@@ -121,6 +123,11 @@ class _FewShot(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.one_d_array = True
         return tags
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))  # not through __getstate__, which wraps the method
+        twin.__dict__ = dict(vars(self))
+        return twin
 
     def __getstate__(self) -> Any:
         # A method is often a lambda or returns one, which only cloudpickle can store.
@@ -177,8 +184,8 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
     template, instruction : str
         As in `Prompt`. A DataFrame supplies fields other than ``{text}``.
     labels : list or dict, optional
-        The classes, or each class's word or synonyms. By default, the values of `y`. Give them
-        when a tool such as ``cross_val_predict`` recodes `y` as 0, 1, 2.
+        The classes, or each class's word or synonyms. By default, the values of `y`. They are
+        needed if those are numbers, or if a tool such as ``cross_val_predict`` makes them so.
     calibration : str or function
         "contextual", "none", a later method's name, or a function of the evidence. "probe" also
         learns from the rows beyond `shots`. "auto" chooses the method and, unless told, the shots.
@@ -249,7 +256,7 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
         method, y = choose(self.calibration), _as_labels(y)
         method.announce(self.class_prior)
         prompt = Prompt(self.template, self._words(y), self.instruction)
-        y, classes = _decoded(y, list(prompt.words))
+        y, classes = _decoded(_respelled(y, prompt.words), list(prompt.words))
         shares = prior_shares(self.class_prior, list(prompt.words))
         model, auto = as_model(self.model, chat=self.chat), method.is_auto
         short = auto and automatic.is_short(model, len(classes), y)
@@ -300,19 +307,14 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
         best = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of right answers. As in `fit`, a label's case and spaces do not matter."""
+        predicted, gold = self.predict(X), _respelled(_as_labels(y), self.classes_.tolist())
+        return float(accuracy_score(gold, predicted, sample_weight=sample_weight))
+
     def _words(self, y: list[Any]) -> dict[Any, Sequence[str]]:
         """Each class's label words, with the classes sorted."""
-        labels = list(dict.fromkeys(y)) if self.labels is None else self.labels
-        if self.labels is None and len(labels) < 2:
-            raise CalibkitError(
-                f"The examples show {len(labels)} of the two or more classes needed. "
-                "Name them all with `labels`."
-            )
-        if self.labels is None and all(type(label) is int for label in y) and min(y) == 0:
-            warn(
-                "The model is prompted with the numbers 0, 1 and so on as its label words. Some of "
-                "scikit-learn's tools recode y like that. Give your own words as `labels`."
-            )
+        labels = _classes_in(y) if self.labels is None else self.labels
         given = labels if isinstance(labels, Mapping | str) else _as_labels(labels)
         words = Prompt(self.template, given).words
         try:
@@ -320,8 +322,12 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
         except TypeError:
             kinds = some([repr(label) for label in words])
             raise CalibkitError(f"The labels {kinds} mix types. Use only one type.") from None
-        if ordered != list(words) and _decoded(y, ordered)[1] != ordered:
-            warn(f"y holds numbers, which are read as `labels` in sorted order: {some(ordered)}.")
+        if isinstance(given, list) and given != ordered and _decoded(y, ordered)[1] != ordered:
+            raise CalibkitError(
+                "y holds numbers and `labels` is not sorted, so it is unclear which number is "
+                f"which. Give a dictionary, as in {dict(enumerate(given[:3]))}. If a tool such as "
+                "cross_val_predict has numbered y, sort the list."
+            )
         return {label: words[label] for label in ordered}
 
 
@@ -334,8 +340,9 @@ class FewShotGenerator(_FewShot):
         As in `FewShotClassifier`.
     calibration : {"contextual", "none"}
         Whether the first token is calibrated.
-    max_tokens : int
-        An answer ends at a line break, or is cut after this many tokens.
+    max_tokens : int, optional
+        An answer ends at a line break, or is cut after this many tokens. The default is five or,
+        if an example's answer is longer, five more than the longest.
     top_k : int
         How many of the likeliest first tokens calibration chooses among.
 
@@ -355,7 +362,7 @@ class FewShotGenerator(_FewShot):
         instruction: str = "",
         calibration: str = "contextual",
         content_free: Sequence[str] = CONTENT_FREE,
-        max_tokens: int = 5,
+        max_tokens: int | None = None,
         top_k: int = 100,
         shots: int | None = None,
         random_state: int | None = 0,
@@ -375,25 +382,38 @@ class FewShotGenerator(_FewShot):
         """Make the rows the prompt's examples, in this order, and measure its bias."""
         if self.calibration not in ("none", "contextual"):
             raise unknown("method for open answers,", self.calibration, ("none", "contextual"))
-        whole_number("max_tokens", self.max_tokens, 1)
+        if self.max_tokens is not None:
+            whole_number("max_tokens", self.max_tokens, 1)
         whole_number("top_k", self.top_k, 1)
         prompt, y = Prompt(self.template, None, self.instruction), _as_answers(y)
         prompt, _ = self._split(prompt, X, y, [0] * len(y), _all_rows)
         model = require_generation(as_model(self.model, chat=self.chat), "FewShotGenerator")
-        scorer = Scorer(model, prompt, self.max_tokens)
-        scorer.check_room([text for text, _ in prompt.examples])
-        calibrated = self.calibration == "contextual"
-        self._bias = scorer.first_token_bias(self.content_free) if calibrated else None
-        self._scorer, self.prompt_ = scorer, prompt
+        self._answering = AnsweringPrompt(
+            model,
+            prompt,
+            [self.calibration],
+            self.content_free,
+            max_tokens=self.max_tokens,
+            top_k=self.top_k,
+            typical=[text for text, _ in prompt.examples],
+        )
+        self.prompt_ = prompt
         return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_scorer" in state:  # a generator that was saved in format 1
+            answering = state["_answering"] = object.__new__(AnsweringPrompt)
+            answering.scorer, answering.top_k = state.pop("_scorer"), state["top_k"]
+            answering.biases = {state["calibration"]: state.pop("_bias")}
+        super().__setstate__(state)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each input's answer, stripped. It is empty if the model starts with a line break."""
         texts = self._inputs(X)
-        contexts, shortened = self._scorer.contexts(texts)
-        _warn_of_shortened(shortened, self._scorer.model)
-        answers = self._scorer.answers(contexts, [self._bias], self.top_k)
-        return np.array([answer for (answer,) in answers], dtype=object)
+        found = self._answering.predict(texts)
+        _warn_of_shortened(found.shortened, self._answering.scorer.model)
+        (answers,) = found.by_method.values()
+        return np.array(answers, dtype=object)
 
     def score(self, X: Any, y: Any) -> float:
         """The share of exact matches. An empty answer is always wrong."""
@@ -413,11 +433,42 @@ def _warn_of_shortened(rows: list[int], model: Model) -> None:
         warn(f"Shortened to fit the model's {model.window:,} tokens: {where}.")
 
 
+def _classes_in(y: list[Any]) -> list[Any]:
+    """The classes, where `labels` does not name them."""
+    usual = spellings(label for label in y if isinstance(label, str))
+    classes = list(dict.fromkeys(_respelled(y, usual.values())))
+    if len(classes) < 2:
+        raise CalibkitError(
+            f"The examples show {len(classes)} of the two or more classes needed. "
+            "Name them all with `labels`."
+        )
+    if all(type(label) is int for label in classes):
+        raise CalibkitError(
+            "y holds numbers, which tell a model nothing, and tools such as cross_val_predict "
+            "number your classes like that. Give the words as `labels`: your sorted classes, or a "
+            "dictionary such as {0: 'bad', 1: 'good'}. To prompt with the numbers, list those."
+        )
+    return classes
+
+
+def _respelled(y: list[Any], classes: Collection[Any]) -> list[Any]:
+    """`y` with each label spelled as its class is, if only case, spaces or Unicode form differ."""
+    known = {canonical(one): one for one in classes if isinstance(one, str)}
+    odd = {label for label in y if isinstance(label, str)} - set(classes)
+    return [known.get(canonical(label), label) if label in odd else label for label in y]
+
+
 def _decoded(y: list[Any], classes: list[Any]) -> tuple[list[Any], list[Any]]:
     """`y` as the sorted `classes`, and what to predict for each: scikit-learn may number them."""
     codes = list(range(len(classes)))
-    numbered = all(type(label) is int for label in y) and codes[-1] in y and set(y) <= set(codes)
-    if numbered and not set(y) <= set(classes):
+    numbered = bool(y) and all(type(label) is int for label in y) and set(y) <= set(codes)
+    if numbered and set(y) <= set(classes) and any(classes[code] != code for code in y):
+        raise CalibkitError(
+            f"y holds only {some(sorted(set(y)))}, which may be those of `labels`, or their places "
+            "from 0 if a tool such as cross_val_predict has numbered them. Give an example of "
+            "every class, or make the labels strings."
+        )
+    if numbered and codes[-1] in y and not set(y) <= set(classes):
         return [classes[code] for code in y], codes
     return y, classes
 

@@ -20,6 +20,7 @@ from calibkit.calibration import (
 )
 from calibkit.errors import CalibkitError
 from calibkit.experiments import Record, load_recorded, summarize, to_frame
+from calibkit.experiments.conditions import check_alike
 from calibkit.experiments.summary import display_name, pair_of, sourced
 from calibkit.files import data_path
 from calibkit.metrics import Array, Estimate, resamples, weighted_f1
@@ -162,6 +163,7 @@ def calibration_effect(
     results: pd.DataFrame, by: str, *, within: bool = False, method: str | None = None
 ) -> pd.DataFrame:
     """Mean, worst case and spread before and after. Runs alike in `by` are resampled together."""
+    check_alike(results)
     names, fitted = pair_of(results, method), results[results["fitted"]]
     before, after = (fitted[fitted["calibration"] == name] for name in names)
     before = before[before["key"].isin(after["key"])]

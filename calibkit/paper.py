@@ -101,7 +101,7 @@ def gain_by_size(grid: pd.DataFrame) -> pd.DataFrame:
     )
     family, size = zip(*(SIZES[model] for model in table["model"]), strict=True)
     table = table.assign(family=family, billions=size)[everywhere].rename_axis(columns=None)
-    return sourced(table, grid.merge(table[["task", "shots"]].drop_duplicates()))
+    return sourced(table, grid.merge(table[["task", "shots"]].drop_duplicates()), "model")
 
 
 class Claim(NamedTuple):

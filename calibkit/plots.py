@@ -24,6 +24,7 @@ from calibkit.chart import (
     literal,
     panels,
 )
+from calibkit.experiments.conditions import check_alike, named_apart
 from calibkit.experiments.summary import display_name, pair_of, source_of
 from calibkit.metrics import Array
 
@@ -35,7 +36,7 @@ def strips(ax: Axes, runs: pd.DataFrame, by: str, value: str, order: Sequence[An
     for number, (method, colour) in enumerate(methods.items()):
         for place, group in enumerate(groups):
             values = runs.loc[(runs[by] == group) & (runs["calibration"] == method), value].dropna()
-            centre, name = place - 0.4 + slot * (number + 0.5), literal(display_name(method), 30)
+            centre, name = place - 0.4 + slot * (number + 0.5), literal(display_name(method), 60)
             across = np.linspace(-1, 1, len(values) + 2)[1:-1] * slot * 0.35
             ax.scatter(centre + across, values, s=16, color=colour, alpha=0.7, lw=0, label=name)
             ax.hlines(values.mean(), centre - slot * 0.4, centre + slot * 0.4, color=colour, lw=1.5)
@@ -72,6 +73,7 @@ def accuracy_by(
     ax: Axes | None = None,
 ) -> Chart:
     """Accuracy for each value of the column `by`. The title gives each method's range or mean."""
+    results = named_apart(results, by)
     _, (ax,) = panels(1, 8.5, 3.6, ax)
     strips(ax, results, by, "accuracy")
     _chance(ax, results, chance)
@@ -87,6 +89,7 @@ def accuracy_by(
 
 def accuracy_by_shots(results: pd.DataFrame, title: str | None = None) -> Chart:
     """A panel for each task. The title gives the mean accuracy at the fewest and most shots."""
+    results = named_apart(results, "shots")
     axes = _task_panels(list(results["task"].unique()), "Shots")
     for task, ax in axes.items():
         runs = results[results["task"] == task]
@@ -105,6 +108,7 @@ def before_and_after(
     results: pd.DataFrame, *, method: str | None = None, ax: Axes | None = None
 ) -> Chart:
     """Each run's accuracy with a method against its own accuracy without."""
+    check_alike(results)
     names = list(pair_of(results, method))
     pairs = results.pivot_table("accuracy", "key", "calibration")[names].dropna()
     change = np.sign(pairs.diff(axis=1).iloc[:, 1].round(9))
@@ -174,6 +178,7 @@ def share_by(
     ax: Axes | None = None,
 ) -> Chart:
     """The share of positive answers for each group of runs. See `findings.bias_measures`."""
+    check_alike(runs)
     _, (ax,) = panels(1, 8.5, 3.5, ax)
     classes, gold = (runs["record"].iloc[0][key] for key in ("classes", "gold"))
     means = runs.groupby(by)["positive_answers"].mean()
@@ -392,6 +397,7 @@ def boundaries(evidence: Evidence, gold: Array, classes: list[str], *, source: s
 
 def by_method(runs: pd.DataFrame, title: str | None = None) -> Chart:
     """Accuracy and, if the runs have it, macro-F1, with a row for each method."""
+    runs = named_apart(runs)
     measures = {"accuracy": "Accuracy"} | ({"macro_f1": "Macro-F1"} if "macro_f1" in runs else {})
     means = runs.groupby("calibration", sort=False)["accuracy"].mean()[::-1]
     _, axes = panels(len(measures), 8.5, 1.4 + 0.26 * len(means))
@@ -401,7 +407,7 @@ def by_method(runs: pd.DataFrame, title: str | None = None) -> Chart:
             colour = colours([method])[method]
             ax.barh(place, values.mean(), color=colour, alpha=0.3)
             ax.scatter(values, [place] * len(values), s=14, color=colour, clip_on=False)
-        names = [literal(method, 30) for method in means.index] if ax is axes[0] else []
+        names = [literal(method, 60) for method in means.index] if ax is axes[0] else []
         ax.set(xlim=(0, 1), yticks=range(len(means)), yticklabels=names)
         label_axes(ax, name, "", "x")
     commonest = np.mean(

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -68,6 +69,9 @@ class Prompt:
         object.__setattr__(self, "examples", tuple(map(tuple, examples)))
         self.preamble  # noqa: B018 - rendering the examples checks them
 
+    def __hash__(self) -> int:
+        return hash((self.template, self.preamble))  # labels and examples may be dictionaries
+
     @cached_property
     def fields(self) -> list[str]:
         """The names that an input must supply."""
@@ -113,6 +117,10 @@ class Prompt:
 
     def _query(self, text: Text) -> str:
         return _fill(self._around_label[0], self.values(text))
+
+    def closing(self, text: Text) -> str:
+        """What the template has after the label on its line, such as a full stop."""
+        return _fill(self._around_label[2], self.values(text)).partition("\n")[0].rstrip()
 
     def continuations(self, around: tuple[str, str | None] | None = None) -> list[list[str]]:
         """For each class, the strings whose probabilities add up to its score.
@@ -184,6 +192,11 @@ def canonical(label: str) -> str:
     """The same for labels that differ only in case, spaces or letter width, or as 1 and 1.0."""
     text = tidy(unicodedata.normalize("NFKC", label)).casefold()
     return re.sub(r"^([+-]?\d+)(\.0+|,00?)$", r"\1", text)
+
+
+def spellings(labels: Iterable[str]) -> dict[str, str]:
+    """The commonest spelling of each label, by its `canonical` one."""
+    return {canonical(label): label for label, _ in reversed(Counter(labels).most_common())}
 
 
 def _names(template: str) -> list[str]:

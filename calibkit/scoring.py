@@ -3,14 +3,13 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from calibkit.calibration.contextual import first_token
 from calibkit.calibration.method import Evidence, MissingEvidence, Scores, check_unlabeled
 from calibkit.errors import NoRoomError, some
 from calibkit.models.protocol import (
@@ -18,7 +17,6 @@ from calibkit.models.protocol import (
     chat_of,
     generates,
     require_generation,
-    reveals_hidden,
     reveals_states,
 )
 from calibkit.prompts import Prompt, Text
@@ -68,6 +66,11 @@ class Scorer:
         self._answer_tokens = max(model.count_tokens(self._words), default=answer_tokens)
         self._limit = model.window - self._answer_tokens
 
+    @property
+    def answer_tokens(self) -> int:
+        """The tokens that are kept free for an answer."""
+        return self._answer_tokens
+
     def check_room(self, inputs: Sequence[Text] = ()) -> None:
         """Refuse a prompt that leaves no room for the median of `inputs`, or for a few words."""
         empty = render(self.model, self.prompt, self.prompt.content_free([""])[0])
@@ -100,15 +103,14 @@ class Scorer:
         return self.read(contexts).scores
 
     def read(self, contexts: Sequence[str], hidden: bool = False, states: bool = False) -> Reading:
-        """The scores and, if asked and if the model reveals them, either kind of hidden states."""
-        model, words, by_word, last, layers = self.model, self._words, None, None, None
-        if hidden and reveals_hidden(model):
-            by_word, found = model.log_probs_and_hidden(contexts, words)
-            last = np.asarray(found, dtype=float)
-        if states and reveals_states(model):
-            by_word, layers = model.log_probs_and_states(contexts, words, *self._around_input)
-        if by_word is None:
-            by_word = model.log_probs(contexts, words)
+        """The scores and, if either is asked for, both kinds of hidden states."""
+        model, last, layers = self.model, None, None
+        if (hidden or states) and reveals_states(model):
+            around = self._around_input
+            by_word, last, layers = model.log_probs_and_states(contexts, self._words, *around)
+            last = last.astype(float)
+        else:
+            by_word = model.log_probs(contexts, self._words)
         if not self.scored:
             return Reading(np.zeros((len(contexts), len(self.prompt.words))), last, layers)
         starts = np.cumsum([0] + [len(synonyms) for synonyms in self._classes[:-1]])
@@ -120,21 +122,6 @@ class Scorer:
         one, other = (render(self.model, self.prompt, x) for x in self.prompt.content_free([*"01"]))
         places = [n for n, (a, b) in enumerate(zip(one, other, strict=True)) if a != b]
         return one[: places[0]], one[places[-1] + 1 :]
-
-    def first_token_bias(self, content_free: Sequence[str]) -> Scores:
-        """log p_cf for open answers: each token's minimum over the inputs, as the authors' code."""
-        model = require_generation(self.model, "An open answer")
-        empty = self.contexts(self.prompt.content_free(content_free))[0]
-        return np.asarray(model.next_log_probs(empty).min(axis=0))
-
-    def answers(
-        self, contexts: Sequence[str], biases: Sequence[Scores | None], top_k: int
-    ) -> list[list[str]]:
-        """Each context's answer under each bias; None stands for no calibration."""
-        model = require_generation(self.model, "An open answer")
-        rules = [partial(first_token, log_bias=bias, top_k=top_k) for bias in biases]
-        lines = model.generate(contexts, rules, self._answer_tokens)
-        return [[answer.strip() for answer in answers] for answers in lines]
 
     def mass_warning(self, contexts: Sequence[str], scores: Scores) -> str | None:
         """A warning if the label words hold almost none of the model's probability."""
@@ -216,10 +203,9 @@ def gather(
         return kept.setdefault("known", kept.get("known") or read(texts, states=hidden))
 
     states: dict[str, Callable[[], Any]] = {}
-    if hidden and reveals_hidden(scorer.model):
+    if hidden and reveals_states(scorer.model):
         states["unlabeled_hidden"] = lambda: pool().hidden
         states["spare_hidden"] = lambda: read([text for text, _ in of_each_class()], True).hidden
-    if hidden and reveals_states(scorer.model):
         states["labelled_states"] = lambda: known().states
     return Evidence(
         _lack=f"{scorer.model.name} does not reveal its hidden states. Use a local model.",

@@ -59,7 +59,10 @@ def command(monkeypatch, capsys, tmp_path):
     """Run the command line in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
 
-    def call(*words):
+    def call(*words, defaults=()):
+        """`defaults` are pairs of a flag and its value, which apply unless the words have it."""
+        pairs = zip(defaults[::2], defaults[1::2], strict=True)
+        words += tuple(word for pair in pairs if pair[0] not in words for word in pair)
         capsys.readouterr()
         monkeypatch.setattr(sys, "argv", ["calibkit", *map(str, words)])
         with pytest.raises(SystemExit) as stop:

@@ -100,7 +100,7 @@ class StandIn:
     def __init__(self, plain, *, echo=True, most=20, card=None, fault=lambda number, body: None):
         self.plain, self.echo, self.most, self.fault = plain, echo, most, fault
         self.bodies, self.keys, self.open, self.most_open = [], set(), 0, 0
-        self.card, self.lock = card, threading.Lock()
+        self.card, self.lock, self.headers = card, threading.Lock(), []
 
     def answer(self, path, body):
         if path == "/v1/models" and self.card:
@@ -133,6 +133,7 @@ class StandIn:
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
                 with owner.lock:
                     owner.bodies.append(body)
+                    owner.headers.append(dict(self.headers))
                     owner.keys.add(self.headers["Authorization"])
                     number, owner.open = len(owner.bodies), owner.open + 1
                     owner.most_open = max(owner.most_open, owner.open)

@@ -48,12 +48,10 @@ def test_calibrate_matches_named_columns_by_name():
     "proba, empty, expected",
     [
         ([0, 0.2, 0.6], [0.5, 0.25, 0.25], [0, 0.25, 0.75]),
-        ([0.1, 0.3, 0.6], [0, 0, 1], [0.25, 0.75, 0]),
-        ([0, 0.2, 0.2], [0, 0.3, 0.1], [0, 0.25, 0.75]),
         ([0.5, 0.5], [[0, 0.2], [0.2, 0.4]], [0.75, 0.25]),
     ],
 )
-def test_zeros_give_the_limit_of_the_division(proba, empty, expected):
+def test_a_zero_that_is_not_divided_by_does_no_harm(proba, empty, expected):
     np.testing.assert_allclose(calibrate(proba, empty), expected)
     with np.errstate(divide="ignore"):
         logs = np.log(proba), np.log(empty)
@@ -68,6 +66,8 @@ def test_zeros_give_the_limit_of_the_division(proba, empty, expected):
         ([[0.5, 0.5], [1]], [0.5, 0.5], "rows of one length"),
         ([0.5, np.nan], [0.5, 0.5], "proba holds NaN"),
         ([0.5, 0.5], [-0.5, -0.9], "negative probability.*log=True"),
+        ([0.1, 0.3, 0.6], [0.5, 0, 0.5], "the class 1 no probability"),
+        ([0.5, 0.5], pd.Series({"a": -9999, "b": 0.5}), "the class 'a' no probability"),
         ([0, 0], [0.5, 0.5], "every label has probability 0"),
         ([0.5, 0.5], np.zeros((0, 2)), "no rows"),
         (pd.Series({"a": 0.5, "b": 0.5}), pd.Series({"a": 0.5, "c": 0.5}), "same names"),
@@ -76,6 +76,22 @@ def test_zeros_give_the_limit_of_the_division(proba, empty, expected):
 def test_what_calibrate_cannot_use_is_named(proba, empty, message):
     with pytest.raises(CalibkitError, match=message):
         calibrate(proba, empty)
+
+
+def test_logarithms_may_be_logits_but_not_probabilities_or_a_missing_number():
+    np.testing.assert_allclose(calibrate([[2, 1]], [1, 0], log=True), [[0.5, 0.5]])
+    np.testing.assert_allclose(calibrate([0.4, 0.4], [0, 0], log=True), [0.5, 0.5])
+    for proba in ([[0.6, 0.4]], np.log([[0.6, 0.4]])):
+        with pytest.raises(CalibkitError, match="look like probabilities"):
+            calibrate(proba, [0.9, 0.1], log=True)
+    with pytest.raises(CalibkitError, match="the class 0 no probability"):
+        calibrate([-1, -2], [-9999, -1], log=True)
+
+
+@pytest.mark.parametrize("form", [list, pd.DataFrame])
+def test_classes_that_are_named_by_numbers_are_matched_by_name(form):
+    found = calibrate(form([[0.5, 0.5]]), pd.Series({1: 0.9, 0: 0.1}))
+    np.testing.assert_allclose(found, [[0.9, 0.1]])
 
 
 def test_probabilities_are_averaged_before_they_are_normalised():

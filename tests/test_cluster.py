@@ -1,6 +1,10 @@
-"""A real scheduler and two worker processes. The last test kills one, so it stays last."""
+"""A real scheduler and two worker processes. The last test that uses them kills one."""
 
 import json
+import os
+import re
+import subprocess
+import sys
 
 import pytest
 from distributed import Client, Status
@@ -9,6 +13,7 @@ from calibkit import CalibkitError, load_results, sweep
 from calibkit.experiments import cluster
 from calibkit.experiments.store import ResultsFile
 from scripts.local_cluster import local_cluster
+from tests.parts import ROOT
 from tests.servers import free_port
 from tests.test_sweeps import assert_same_runs
 
@@ -107,3 +112,41 @@ def test_a_worker_killed_half_way_changes_nothing(two_workers, tiny, tmp_path, m
     assert len(busy) == 2 and all(busy) and workers[0].wait() < 0
     assert len(out.read_text().splitlines()) == 60
     assert_same_runs(there, sweep(TASKS[0], **options))
+
+
+STRANGER = """import contextlib, socket, ssl, sys, distributed, psutil
+address, job = sys.argv[1], psutil.Process(int(sys.argv[2])).children(recursive=True)
+with contextlib.suppress(OSError):
+    distributed.Client(address.replace("tls:", "tcp:"), timeout=2)
+    print("got in with no TLS")
+keyless = ssl.create_default_context()
+keyless.check_hostname, keyless.verify_mode = False, ssl.CERT_NONE
+with contextlib.suppress(OSError):
+    line = socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])))
+    assert not keyless.wrap_socket(line).recv(9), "got in with no key"
+print({c.laddr.ip for one in job for c in one.net_connections() if c.status == "LISTEN"})"""
+
+STAND_INS = """set -e
+hostname() { echo 127.0.0.1; }
+srun() { exec "$@"; }
+calibkit() {
+  command calibkit run --model "$MODEL" --seeds 0 --scheduler "$address" --out runs.jsonl
+  env -i "$(command -v python)" -c "$STRANGER" "$address" $$ > stranger.txt
+}
+"""
+
+
+def test_the_slurm_recipe_lets_in_only_those_who_have_the_jobs_key(tiny_folder, tmp_path):
+    """The documented script on loopback, with stand-ins for Slurm and a smaller sweep."""
+    (script,) = re.findall(r"(?s)```sh\n(#!/bin/bash.*?)```", (ROOT / "docs/models.md").read_text())
+    script = STAND_INS + re.sub(r"\$\(\(.*?\)\)", str(free_port()), script)
+    variables = os.environ | {
+        "SLURM_CPUS_PER_TASK": "1",
+        "MODEL": tiny_folder,
+        "STRANGER": STRANGER,
+    }
+    variables["PATH"] = os.path.dirname(sys.executable) + os.pathsep + variables["PATH"]
+    subprocess.run(["bash", "-c", script], cwd=tmp_path, env=variables, check=True, timeout=300)
+    assert len(load_results(tmp_path / "runs.jsonl")) == 2
+    assert (tmp_path / "stranger.txt").read_text() == "{'127.0.0.1'}\n"
+    assert not list(tmp_path.rglob("*.pem"))

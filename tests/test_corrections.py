@@ -15,7 +15,7 @@ from calibkit import (
     FewShotClassifier,
     TableJob,
     automatic,
-    findings,
+    load_task,
 )
 from calibkit.calibration import probe
 from calibkit.own_data import trust
@@ -243,10 +243,10 @@ def test_corrections_are_never_crowded_out_of_the_labels_to_learn(run, tiny, mon
 def test_someone_who_began_with_no_labels_gets_an_estimate_from_a_whole_random_sample(run, tiny):
     table = run(SHEET[["text"]], own=False, labels="good,bad")
     sample = table.index[table[RECORD].str.contains("sample")]
-    assert len(sample) == 30 and "label the 30 rows" in table.attrs["summary"]
+    assert len(sample) == 30 and "Label the 30 rows" in table.attrs["summary"]
     table["label"] = pd.Series(["bad", "good"] * 30).where(table.index.isin(sample[1:]), "")
     table = run(table[::-1])[::-1].reset_index(drop=True)
-    assert "label the 1 row" in table.attrs["summary"] and "%" not in table.attrs["summary"][:200]
+    assert "Label the 1 row" in table.attrs["summary"] and "About" not in table.attrs["summary"]
     with pytest.raises(CalibkitError, match="all came from reviewing"):
         TableJob(table, model=tiny, log=io.StringIO()).diagnose("report.html")
     assert "About" not in run(table[table["label"] != ""]).attrs["summary"]
@@ -264,14 +264,27 @@ def test_next_months_rows_learn_from_this_months_output(run):
     assert "learnt from 45 labels" in june.attrs["summary"] and "On 36" in june.attrs["summary"]
 
 
-def test_the_recorded_curve_meets_its_targets():
-    curve = findings.load_learning_curve()
-    means = curve.pivot_table("accuracy", ["task", "labels"], "method")
-    five = means.loc[["sst2", "trec", "agnews", "dbpedia", "sms_spam"]]
-    overall, later = five.groupby("labels").mean(), five.query("labels >= 32")
-    assert list(overall.index) == [16, 32, 64, 128]
-    assert (overall["probe"] >= overall["encoder"] + 0.05).all()
-    assert (overall["probe"] >= overall["contextual"] + 0.03).all()
-    assert (later["probe"] >= later["contextual"] - 0.01).all()
-    assert (later["probe"] > later["commonest class"]).all()
-    assert means.loc[("banking77", 4 * 77), "auto"] >= 0.68
+def test_probe_learns_what_calibration_alone_cannot(smol):
+    rows = load_task("sample_feedback").test
+    train, test = rows[:40], rows[40:]
+    learnt, calibrated = (
+        FewShotClassifier(smol, calibration=method, shots=4)
+        .fit(train["text"], train["label"])
+        .score(test["text"], test["label"])
+        for method in ("probe", "contextual")
+    )
+    assert learnt >= 0.8 and learnt >= calibrated + 0.1
+
+
+def test_new_rows_beneath_an_output_learn_from_all_its_labels(run):
+    may = run(SHEET)
+    may.loc[50, "final"] = other(may["final"][50])
+    june = run(pd.concat([may, pd.DataFrame({"text": ["a new film"]})]).fillna(""))
+    assert "learnt from 45 labels" in june.attrs["summary"] and june["final"][60]
+
+
+def test_an_output_that_was_taught_by_another_table_says_so_as_the_examples(run):
+    SHEET.to_csv("may.csv", index=False)
+    june = run(pd.DataFrame({"text": [f"new film {n}" for n in range(9)]}), examples="may.csv")
+    with pytest.warns(CalibkitWarning, match="examples from another table, and holds only 0"):
+        run(june)

@@ -19,7 +19,7 @@ GPU = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_av
 def test_a_gpu_scores_and_generates_as_the_cpu_does(tmp_path, family):
     folder = save_tiny(tmp_path, family)
     gpu, cpu = (load_model(folder, device=device) for device in (GPU, "cpu"))
-    ours, theirs = (model.log_probs_and_hidden(CONTEXTS, LABELS) for model in (gpu, cpu))
+    ours, theirs = (model.log_probs_and_states(CONTEXTS, LABELS, "", "") for model in (gpu, cpu))
     close(np.hstack(ours), np.hstack(theirs))
     assert gpu.generate(CONTEXTS, [np.argmax], 4) == cpu.generate(CONTEXTS, [np.argmax], 4)
 

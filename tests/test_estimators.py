@@ -1,3 +1,4 @@
+import copy
 import warnings
 from collections import Counter
 
@@ -85,7 +86,7 @@ def test_scikit_learns_tools_neither_load_nor_copy_the_model_again(tiny, tiny_fo
     assert scores.mean() == search.best_score_ and len(loads) == 1
 
 
-@pytest.mark.parametrize("labels", [["good", "bad"], {"bad": "dull", "good": ["fun", "fine"]}])
+@pytest.mark.parametrize("labels", [["bad", "good"], {"good": ["fun", "fine"], "bad": "dull"}])
 def test_tools_that_recode_y_still_prompt_with_the_users_words(tiny, labels):
     clf, halves = (
         FewShotClassifier(tiny, labels=labels),
@@ -102,9 +103,32 @@ def test_tools_that_recode_y_still_prompt_with_the_users_words(tiny, labels):
     assert scaled.calibrated_classifiers_[0].estimator.prompt_ == clone(clf).fit(TEXTS, Y).prompt_
 
 
-def test_without_labels_recoded_classes_give_a_warning(tiny):
-    with pytest.warns(CalibkitWarning, match="own words as `labels`"):
+def test_numbers_are_label_words_only_if_the_labels_name_them(tiny):
+    with pytest.raises(CalibkitError, match="Give the words as `labels`"):
         cross_val_predict(FewShotClassifier(tiny), TEXTS, Y, cv=2, method="predict_proba")
+    named = FewShotClassifier(tiny, labels=[0, 1]).fit(TEXTS[:2], [0, 1])
+    assert named.prompt_.preamble.endswith("Fun.\nLabel: 1\n\n")
+
+
+def test_numbered_y_follows_a_sorted_list_or_a_dictionary(tiny):
+    for labels in (["Awful", "Great"], {0: "Terrible", 1: "Great"}):
+        fitted = FewShotClassifier(tiny, labels=labels).fit(TEXTS[:2], [0, 1])
+        assert fitted.prompt_.preamble.endswith("Fun.\nLabel: Great\n\n")
+
+
+@pytest.mark.parametrize("other", ["Good", " good ", "ｇｏｏｄ"])  # noqa: RUF001
+@pytest.mark.parametrize("labels", [None, ["bad", "good"]])
+def test_other_spellings_of_a_label_are_one_class(tiny, other, labels):
+    sloppy, clean = [*Y[:-1], other], FewShotClassifier(tiny).fit(TEXTS, Y)
+    fitted = FewShotClassifier(tiny, labels=labels).fit(TEXTS, sloppy)
+    assert fitted.prompt_.preamble == clean.prompt_.preamble and list(fitted.classes_) == Y[:2]
+    assert fitted.score(TEXTS, [label.upper() for label in Y]) == clean.score(TEXTS, Y) > 0
+
+
+def test_a_copy_can_be_fitted_and_a_prompt_hashed(tiny):
+    fitted = FewShotClassifier(tiny).fit(TEXTS, Y)
+    twin = copy.copy(fitted).fit(TEXTS, Y)
+    assert twin.calibration == "contextual" and len({fitted.prompt_, twin.prompt_}) == 1
 
 
 def test_a_dataframe_of_one_column_is_the_text_whatever_its_name(tiny):
@@ -198,6 +222,9 @@ def test_a_long_text_is_shortened_with_its_cue_kept_and_its_row_named(tiny, orac
         ),
         ({}, TEXTS[:2], pd.DataFrame({"a": Y[:2], "b": Y[:2]}), "each example has one label"),
         ({"labels": ["a", "b", "c"]}, TEXTS[:2], [0, 1], "label 0, which is not among"),
+        ({"labels": ["Terrible", "Great"]}, TEXTS[:2], [0, 1], "{0: 'Terrible', 1: 'Great'}"),
+        ({"labels": {1: "a", 2: "b", 3: "c"}}, TEXTS[:2], [1, 2], "example of every class"),
+        ({}, TEXTS[:2], [1, 2], "Give the words as `labels`"),
     ],
 )
 def test_a_mistake_in_fit_is_named(tiny, options, X, y, message):
@@ -250,6 +277,21 @@ def test_an_empty_or_endless_answer_is_wrong_and_not_skipped(tmp_path, oracle, t
     )
     assert generator.predict(["a", "b"]).tolist() == [answer] * 2
     assert generator.score(["a", "b"], ["good", ""]) == 0
+
+
+@pytest.mark.parametrize("end", ["{label}.", '"{label}"', "{label}. That is where {text} is."])
+def test_what_the_template_has_after_an_answer_is_cut_off(smol, end):
+    generator = FewShotGenerator(smol, template="The city of {text} is " + end, calibration="none")
+    sights = ["the Gateway Arch", "Forest Park", "Busch Stadium"]
+    assert generator.fit(sights, ["St. Louis"] * 3).predict(sights[:1]).tolist() == ["St. Louis"]
+
+
+def test_the_default_length_leaves_room_for_the_longest_example_and_a_stated_one_is_kept(smol):
+    long = "The Lord of the Rings: The Return of the King"
+    generator = FewShotGenerator(smol, calibration="none").fit(["A", "B", "A"], [long, "Up", long])
+    assert generator.predict(["A"]).tolist() == [long]
+    generator.set_params(max_tokens=5).fit(["A", "B", "A"], [long, "Up", long])
+    assert generator.predict(["A"]).tolist() == ["The Lord of the Rings"]
 
 
 def test_a_model_that_cannot_generate_is_refused_before_any_work(tiny):

@@ -8,7 +8,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from calibkit import CalibkitError, experiment, findings, load_task, sweep, tasks, widgets
+from calibkit import (
+    CalibkitError,
+    experiment,
+    findings,
+    load_results,
+    load_task,
+    sweep,
+    tasks,
+    widgets,
+)
 from calibkit.experiments import budget, load_recorded, recorded, runs
 from calibkit.experiments.design import Design
 from calibkit.files import data_path
@@ -70,21 +79,50 @@ def test_any_other_choice_never_gets_the_recorded_runs(no_model, change):
         experiment("sst2", **{"seeds": 0} | change)
 
 
-def test_an_edited_task_file_never_gets_the_recorded_runs(no_model, tmp_path, monkeypatch):
-    path = shutil.copytree(data_path("tasks"), tmp_path / "tasks") / "sst2.toml"
-    path.write_text(path.read_text().replace("Sentiment:", "Mood:"))
+@pytest.mark.parametrize(
+    "task, file, old, new",
+    [
+        ("sst2", "tasks/sst2.toml", "Sentiment:", "Mood:"),
+        ("mit_genre", "tasks/mit_genre.toml", "max_tokens = 5", "max_tokens = 6"),
+        ("mit_genre", "tasks/mit_genre.toml", "max_tokens = 5", "max_tokens = 5\ntop_k = 7"),
+        ("mit_genre", "tasks/mit_genre.toml", 'slot = "Genre"', 'slot = "Actor"'),
+        ("sample_reviews", "samples/reviews_test.csv", " the ", " a "),
+        ("sample_reviews", "samples/reviews_train.csv", "Positive", "Negative"),
+    ],
+)
+def test_an_edited_task_never_gets_the_recorded_runs(
+    no_model, tmp_path, monkeypatch, task, file, old, new
+):
+    for folder in ("tasks", "samples"):
+        shutil.copytree(data_path(folder), tmp_path / folder)
     monkeypatch.setattr(tasks, "data_path", tmp_path.joinpath)
+    design = {"seeds": 0, "patterns": "PPPN" if "sample" in task else ()}
+    assert len(experiment(task, **design)) == 2
+    (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new))
     with pytest.raises(Ran):
-        experiment("sst2", seeds=0)
+        experiment(task, **design)
+
+
+@pytest.mark.parametrize("name", ["shot", "seed", "template"])
+def test_an_unknown_argument_is_refused(no_model, name):
+    with pytest.raises(CalibkitError, match=f"Unknown argument of experiment, '{name}'"):
+        experiment("sst2", **{name: 8})
+
+
+def test_out_takes_the_runs_whether_or_not_they_are_recorded(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = [experiment("sst2", seeds=0, out="runs.jsonl")]
+    found.append(experiment("sample_reviews", tiny, seeds=0, test_size=50, out="runs.jsonl"))
+    assert load_results("runs.jsonl")["key"].tolist() == pd.concat(found)["key"].tolist()
+    assert set(found[1]["n"]) == {50} and not (tmp_path / "my_runs").exists()
 
 
 def test_other_runs_are_announced_cut_down_kept_and_ignored(tiny, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(budget, "QUICK_OPERATIONS", 1)
     design = {"seeds": range(10), "orders": 24}
     first = experiment("sample_reviews", tiny, **design)
-    assert "The 8 runs of up to 16 test rows should take about" in capsys.readouterr().err
-    same = sweep("sample_reviews", model=tiny, seeds=[0, 1], orders=4, test_size=16)
+    assert "The 18 runs of up to 40 test rows should take about" in capsys.readouterr().err
+    same = sweep("sample_reviews", model=tiny, seeds=[0, 1, 2], orders=6, test_size=40)
     assert first[["key", "correct"]].equals(same[["key", "correct"]])
     assert set(experiment("sample_reviews", tiny, size="full", seeds=0)["n"]) == {120}
     monkeypatch.setattr(runs, "_classify", None)
@@ -95,11 +133,9 @@ def test_other_runs_are_announced_cut_down_kept_and_ignored(tiny, tmp_path, monk
         experiment("sample_reviews", tiny, size="huge")
 
 
-def test_a_quick_design_is_within_its_budget_and_a_small_one_is_left_alone(smol):
-    task, small = [load_task("sample_reviews")], Design(seeds=0)
-    cut = budget.quick(Design(seeds=range(10), orders=24), task, smol)
-    assert 0.3 < 2 * smol.parameters * budget.tokens(cut, task, smol) / budget.QUICK_OPERATIONS <= 1
-    assert asdict(budget.quick(small, task, smol)) == asdict(small)
+def test_the_quick_size_never_cuts_what_is_compared():
+    asked = Design(shots=[0, 4, 16], seeds=range(9), formats="all", orders=24)
+    assert asdict(budget.quick(asked)) == asdict(asked) | {"seeds": [0, 1, 2], "orders": 6}
 
 
 def test_a_task_of_four_classes_gets_patterns_formats_and_explorables(tiny):

@@ -5,6 +5,7 @@ import graphlib
 import inspect
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -36,8 +37,8 @@ MODULES = {
     for path in (ROOT / "calibkit").rglob("*.py")
 }
 LAYERS = """defaults errors files prompts sampling calibration metrics models tables tasks
-scoring automatic estimators experiments biases findings paper chart plots diagrams own_data widgets
-cli __main__""".split()  # noqa: SIM905
+scoring answering automatic estimators experiments biases findings paper chart plots diagrams
+own_data widgets cli __main__""".split()  # noqa: SIM905
 
 
 def test_the_public_names_are_these_and_their_options_are_keyword_only():
@@ -60,7 +61,9 @@ def test_importing_and_help_load_no_heavy_library():
 
 def test_each_public_name_has_a_docstring_with_an_example():
     for name in calibkit.__all__:
-        assert "Examples\n--------\n>>> " in inspect.getdoc(getattr(calibkit, name)), name
+        assert "Examples\n--------\n>>> " in (text := inspect.getdoc(getattr(calibkit, name))), name
+        # Any other name is there only if something has happened to import it.
+        assert set(re.findall(r"calibkit\.(\w+)", text)) <= set(calibkit.__all__), name
 
 
 def imports_of(path):
@@ -137,11 +140,14 @@ def test_run_sets_the_papers_figures_beside_its_own(mirror, command):
         (["--patterns", "PX"], "cannot fill the pattern"),
         (["--shots", "16", "--orders", "1000000000"], "over the limit of 100,000"),
         (["--out", "absent/runs.jsonl"], "Cannot write"),
+        (["--out", "res.xlsx"], "end res.xlsx in .jsonl"),
+        (["--task", "sample_news", "--task", "sample_topic"], "--task is given twice"),
+        (["--shots", "0", "--shots=1"], "--shots is given twice"),
         (["--task", "sample_topic", "--shots", "16"], "leaves no room"),
     ],
 )
 def test_a_mistake_gives_one_line_and_status_2(command, tiny_folder, flags, message):
-    result = command("run", "--model", tiny_folder, *flags)
+    result = command("run", *flags, defaults=["--model", tiny_folder])
     assert result.status == 2 and not result.out and message in result.err.splitlines()[-1]
 
 
@@ -159,6 +165,21 @@ def test_a_table_never_replaces_a_tasks_own_file(command, own_task):
     assert Path("train.csv").read_bytes() == before
 
 
+def test_a_table_never_replaces_a_results_file(command, own_task):
+    command(*own_task, "--out", "keep.jsonl", "--content-free", "a", "--content-free", "b")
+    before = Path("keep.jsonl").read_bytes()
+    assert "is a results file" in command(*own_task, "--table", "keep.jsonl").err
+    assert Path("keep.jsonl").read_bytes() == before and b'["a","b"]' in before
+    os.rename("keep.jsonl", "keep.json")
+    assert command(*own_task, "--out", "keep.json").status == 0
+
+
+def test_two_files_of_examples_are_refused(command):
+    twice = ["--examples", "a.csv", "--examples", "b.csv", "--out", "r.html"]
+    for words in (["classify", "in.csv"], ["diagnose"]):
+        assert "--examples is given twice" in command(*words, *twice).err
+
+
 def test_a_tables_figures_are_numbers(command, own_task):
     command(*own_task, "--table", "table.jsonl", "--paper", "gpt2-xl")
     row = json.loads(Path("table.jsonl").read_text().splitlines()[0])
@@ -169,7 +190,7 @@ def test_a_tables_figures_are_numbers(command, own_task):
 def test_a_symlink_loop_gives_one_line(command, own_task, flag):
     name = "loop.toml" if flag == "--task" else "loop.jsonl"
     os.symlink(name, name)
-    result = command(*own_task, flag, name)
+    result = command("run", flag, name, defaults=own_task[1:])
     assert result.status == 2 and result.err.count("\n") == 1 and name in result.err
 
 
@@ -183,13 +204,14 @@ def test_odd_file_names_a_narrow_console_and_a_full_disk_give_no_traceback(own_t
     odd = os.fsdecode(b"caf\xe9 \xe6\x97\xa5")
     os.rename(tmp_path / "claims.toml", tmp_path / f"{odd}.toml")
     (tmp_path / f"{odd}.csv").write_text("text,label\nOne,日\nTwo,本\nThree,日\nFour,本\n")
+    small = ["run", "--model", own_task[2], "--shots", "1", "--task", f"{odd}.toml"]
     own = ["--model", own_task[2], "--examples", f"{odd}.csv"]
     commands = [
-        [*own_task, "--task", f"{odd}.toml", "--out", "runs.jsonl", "--table", f"{odd}.tex"],
+        [*small, "--seeds", "0", "--out", "runs.jsonl", "--table", f"{odd}.tex"],
         ["classify", f"{odd}.csv", *own, "--out", f"{odd}.xlsx"],
         ["diagnose", *own, "--out", f"{odd}.html", "--prompts", "1"],
         "the disk fills up",
-        [*own_task, "--task", f"{odd}.toml", "--out", "runs.jsonl", "--seeds", "0,1,2"],
+        [*small, "--out", "runs.jsonl", "--seeds", "0,1,2"],
         ["classify", f"{odd}.csv", *own, "--out", f"{odd}.xlsx", "--seed", "1"],
     ]
     script = f"""import os, resource, sys

@@ -10,7 +10,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import calibkit
-from calibkit import CalibkitError
+from calibkit import CalibkitError, load_model
 from tests.parts import save_tiny, serving
 
 
@@ -95,3 +95,14 @@ for name in {list(answers)}:
     assert "is gated" in lines[0] and "hf auth login" in lines[0]
     assert "Unknown model" in lines[1] and "spelling" in lines[1]
     assert "Could not download" in lines[2] and "connection" in lines[2]
+
+
+def test_weights_copied_over_those_of_a_loaded_model_do_not_change_it(tmp_path):
+    folder, other = save_tiny(tmp_path / "a"), save_tiny(tmp_path / "b", seed=1)
+    model, file = load_model(folder), Path(folder, "model.safetensors")
+    before, times = model.log_probs(["One"], [" good"]), file.stat()
+    with file.open("r+b") as weights:  # in place and with its old time, as `cp -p` may
+        weights.write(Path(other, "model.safetensors").read_bytes())
+    os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert model.log_probs(["One"], [" good"]) == pytest.approx(before, abs=1e-5)
+    assert load_model(folder).settings == load_model(other).settings != model.settings

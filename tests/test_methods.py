@@ -139,7 +139,8 @@ def test_neighbors_finds_planted_groups_at_any_mix_from_noisy_biased_scores(size
 def test_hidden_states_are_those_of_a_plain_pass(tmp_path, family):
     folder = save_tiny(tmp_path, family)
     plain, contexts = Oracle(folder), [f"Review: {text}\nSentiment:" for text in TEXTS[:4]]
-    scores, hidden = load_model(folder).log_probs_and_hidden(contexts, [" very good", " bad"])
+    read = load_model(folder).log_probs_and_states
+    scores, hidden, _ = read(contexts, [" very good", " bad"], "Review: ", "\nSentiment:")
     with torch.no_grad():
         for context, row in zip(contexts, hidden, strict=True):
             states = plain.network.base_model(torch.tensor([plain.encode(context)]))[0]
@@ -386,3 +387,13 @@ def test_another_method_is_recommended_only_beyond_chance():
     assert better_method(gold, answers, "contextual") == "batch"  # p = 2 / 2**6
     assert better_method(gold, answers | {"prior": wrong_on(20)}, "contextual") is None
     assert better_method(gold, answers | {"none": wrong_on(3)}, "contextual") == "none"
+
+
+def test_the_advice_for_skewed_data_is_what_leads_the_leaderboard_there():
+    with pytest.warns(CalibkitWarning, match="equally common") as said:
+        METHODS["batch"].announce(None)
+    advice = str(said[0].message).partition("are not")[2]
+    board = findings.load_leaderboard().query("model == 'SmolLM2-360M'")
+    means = board[board["task"].isin(findings.SKEWED)].groupby("calibration")["accuracy"].mean()
+    leaders = {name.partition(",")[0] for name in means.nlargest(4).index}
+    assert {name for name in few_shot_methods() if name in advice} == leaders

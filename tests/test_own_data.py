@@ -26,7 +26,9 @@ def run(command, tiny_folder, tmp_path):
     def classify_content(content, *flags, name="in.csv", out="out.csv", own=True):
         save(tmp_path, name, content if isinstance(content, str | bytes) else delimited(content))
         examples = ["--examples", name] if own else []
-        result = command("classify", name, "--out", out, "--model", tiny_folder, *examples, *flags)
+        result = command(
+            "classify", name, *flags, defaults=["--out", out, "--model", tiny_folder, *examples]
+        )
         result.table = read_table(tmp_path / out, header=True) if result.status == 0 else None
         return result
 

@@ -1,5 +1,7 @@
 """The states of several layers, the rule that learns from them, and what `auto` decides."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -51,7 +53,7 @@ def test_the_states_are_a_plain_passes_however_the_inputs_are_packed(family, tmp
     for size, rows in ((1024, [0, 1, 2]), (1024, [0, 1]), (1024, [2]), (7, [0, 1, 2])):
         monkeypatch.setattr(plain, "BATCH_TOKENS", size)
         contexts = [BEFORE + texts[row] + AFTER for row in rows]
-        scores, states = model.log_probs_and_states(contexts, labels, BEFORE + " ", AFTER)
+        scores, _, states = model.log_probs_and_states(contexts, labels, BEFORE + " ", AFTER)
         np.testing.assert_allclose(states, expected[rows], atol=2e-3 * np.abs(expected).max())
         np.testing.assert_allclose(scores, oracle.log_probs(contexts, labels), atol=2e-3)
 
@@ -194,3 +196,18 @@ def test_the_labels_and_the_unlabelled_texts_that_a_fit_reads_are_bounded(tiny, 
 def test_the_input_is_found_in_a_template_of_several_fields(tiny):
     prompt = calibkit.Prompt("A 0: {a}\nB 1: {b}\nIs: {label}", ["x", "y"], "Go 01.")
     assert Scorer(tiny, prompt)._around_input == ("Go 01.\n\nA 0: ", "\nIs:")
+
+
+def test_threads_that_share_a_model_get_the_answers_of_one(tiny):
+    texts = [f"film number {n} " + "good " * (n % 7) for n in range(200)]
+    fitted = [
+        FewShotClassifier(tiny, calibration="probe", shots=2, random_state=seed).fit(
+            texts[:20], ["bad", "good"] * 10
+        )
+        for seed in range(4)
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda clf: clf.predict_proba(texts), fitted * 3))
+    np.testing.assert_allclose(
+        together, [clf.predict_proba(texts) for clf in fitted] * 3, atol=1e-3
+    )

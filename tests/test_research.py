@@ -1,7 +1,8 @@
 """A researcher's own ideas join a sweep, and reach `compare`, the findings and the plots."""
 
-import subprocess
-import sys
+import contextlib
+import functools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -24,8 +25,9 @@ from calibkit import (
     plots,
     sweep,
 )
-from calibkit.experiments import runs
-from calibkit.experiments.identity import identify
+from calibkit.experiments import design, runs
+from calibkit.experiments.results import SCALARS
+from calibkit.files import cache_path
 from calibkit.models import cache
 
 TASK = load_task("sample_sentiment")
@@ -78,64 +80,117 @@ def test_three_ideas_join_a_sweep_and_are_stored_resumed_compared_and_drawn(
         assert [TASK.classes[n] for n in run["predicted"]] == list(alone)
     monkeypatch.setattr(runs, "_estimate", None)
     monkeypatch.setattr(runs, "_classify", None)
-    for again in (sweep(TASK, model=tiny, estimators=ideas, out=out, **SMALL), load_results(out)):
+    reused = sweep(TASK, model=tiny, estimators=ideas, reuse_estimators=True, out=out, **SMALL)
+    for again in (reused, load_results(out)):
         assert compare(again).equals(compare(results))
     assert list(compare(results)["calibration"]) == ["none", "contextual", *ideas]
     legend = plots.accuracy_by(results, "seed").legends[0]
     assert set(ideas) < {text.get_text() for text in legend.get_texts()}
 
 
-def test_a_changed_estimator_is_run_again_and_the_model_is_not(tiny, tmp_path, monkeypatch):
-    def always(label):
-        class Constant(BaseEstimator):
-            def fit(self, X, y):
-                return self
+class Constant(BaseEstimator):
+    def __init__(self, label=None):
+        self.label = label
 
-            def predict(self, X):
-                return [label] * len(X)
+    def fit(self, X, y):
+        return self
 
-        return {"mine": Constant()}
+    def predict(self, X):
+        return [self.label or answer()] * len(X)
 
-    out = tmp_path / "runs.jsonl"
-    sweep(TASK, model=tiny, estimators=always("Negative"), out=out, **SMALL)
+
+@functools.cache
+def answer():
+    return "Negative"
+
+
+def test_an_estimator_is_run_again_and_the_model_is_not(tiny, tmp_path, monkeypatch):
+    options = SMALL | {"model": tiny, "out": tmp_path / "runs.jsonl"}
+    sweep(TASK, estimators={"mine": Constant()}, **options)
     monkeypatch.setattr(runs, "_classify", None)
-    changed = sweep(
-        TASK, model=tiny, estimators=always("Positive"), out=out, **SMALL | {"seeds": 0}
-    )
+    monkeypatch.setitem(globals(), "answer", functools.cache(lambda: "Positive"))
+    changed = sweep(TASK, estimators={"mine": Constant()}, **options | {"seeds": 0})
     assert list(changed["predicted"][2]) == [1] * 8
-    assert list(load_results(out, calibration="mine")["fitted"]) == [True, False]
+    stored = load_results(options["out"])
+    assert [row[0] for row in stored.query("calibration == 'mine'")["predicted"]] == [1, 0]
+    assert list(compare(stored).query("calibration == 'mine'")["runs"]) == [1, 1]
     with pytest.raises(CalibkitError, match="must predict one of the labels"):
-        sweep(TASK, model=tiny, estimators=always("Maybe"), out=out, **SMALL)
+        sweep(TASK, estimators={"mine": Constant("Maybe")}, **options)
 
 
-IDEA = """
-import numpy as np
-from sklearn.base import BaseEstimator
-SCALE = 2
-def helper(x): return np.round(x * SCALE, 1)
-class Mine(BaseEstimator):
-    def __init__(self, k=1): self.k = k
-    def fit(self, X, y): return self
-    def predict(self, X): return [helper(x) + 1 for x in X if x not in {"a", "b", "c"}]
-idea = Mine(k=3)
-"""
+def test_one_name_for_estimators_on_two_tasks_hides_neither(tiny, tmp_path):
+    options = SMALL | {"model": tiny, "shots": 1, "out": tmp_path / "runs.jsonl"}
+    for task, label in ((TASK, "Positive"), ("sample_topic", "Sports")):
+        sweep(task, estimators={"mine": Constant(label)}, **options)
+    assert list(load_results(options["out"], calibration="mine")["fitted"]) == [True] * 4
 
 
-def test_a_fingerprint_follows_parameters_code_and_globals_but_not_the_process():
-    edits = [
-        ("k=3", "k=4"),
-        ("+ 1", "- 1"),
-        ("SCALE = 2", "SCALE = 3"),
-        ("round", "around"),
-        ("", ""),
-    ]
-    script = f"""from calibkit.experiments.identity import identify
-for old, new in {edits}:
-    exec({IDEA!r}.replace(old, new))
-    print(identify("mine", idea))"""
-    first, second = (subprocess.check_output([sys.executable, "-c", script]) for _ in range(2))
-    assert first == second and len(set(first.split())) == len(edits)
-    assert identify("a", tfidf()) == identify("a", tfidf()) != identify("a", tfidf(C=2))
+@pytest.mark.parametrize("careful", [False, True])
+def test_a_method_that_reads_only_the_labelled_scores_gets_its_own_answers(tiny, tmp_path, careful):
+    def version(column):
+        def mine(evidence):
+            chosen = 1 - column
+            with contextlib.suppress(*[CalibkitError] * careful):
+                chosen = column * bool(len(evidence.labelled))
+            return lambda scores: np.eye(2)[[chosen] * len(scores)]
+
+        return mine
+
+    options = SMALL | {"model": tiny, "out": tmp_path / "runs.jsonl"}
+    for column in (1, 0):
+        results = sweep(TASK, calibration=version(column), **options)
+        assert set(np.concatenate(results["predicted"])) == {column}
+    reused = sweep(TASK, calibration=version(1), reuse_estimators=True, **options)
+    assert set(np.concatenate(reused["predicted"])) == {0}
+
+
+def test_a_test_row_is_never_among_the_further_labelled_rows(tiny, tmp_path, monkeypatch):
+    labels = np.random.RandomState(0).permutation(["a", "b"] * 20)
+    rows = pd.DataFrame({"text": [f"film {n} {n * 7}" for n in range(40)], "label": labels})
+    options = {"model": tiny, "seeds": 0, "test_size": 20, "calibration": "probe"}
+    task, options = make_task(rows, rows), options | {"out": tmp_path / "runs.jsonl"}
+    with monkeypatch.context() as patch:  # a stored run that did learn from them
+        patch.setattr(design._Setting, "_tested", [])
+        leaky = sweep(task, **options).iloc[0]
+    fair = sweep(task, **options).iloc[0]
+    (run,) = design.Design(seeds=0, test_size=20).runs(task, True, False, tiny)
+    further = {text["text"] for text, _ in run.spare}
+    assert further and further.isdisjoint(task.test["text"][:20])
+    afresh = sweep(task, **options | {"out": None}).iloc[0]
+    assert list(fair["predicted"]) == list(afresh["predicted"]) != list(leaky["predicted"])
+    assert leaky["key"] == fair["key"] and fair["record"]["examples"][0]["rows"] == task.draw(4, 0)
+
+
+@pytest.mark.parametrize(
+    "change, column",
+    [
+        ({"content_free": "nothing"}, "content_free"),
+        ({"test_size": 6}, "test_size"),
+        ({"orders": 2}, "design"),
+        (
+            {"task": replace(TASK, test=TASK.test.assign(text="!" + TASK.test["text"]))},
+            "task_contents",
+        ),
+        ({"task": replace(TASK, formats={"default": TASK.formats["2"]})}, "template"),
+    ],
+    ids=lambda one: one if isinstance(one, str) else "",
+)
+def test_runs_of_other_conditions_are_never_averaged_together(tiny, change, column):
+    usual = SMALL | {"task": TASK, "model": tiny, "shots": 2}
+    parts = [sweep(**usual), sweep(**usual | change)]
+    both = pd.concat(parts)
+    table, alone = compare(both), pd.concat(map(compare, parts), ignore_index=True)
+    assert table[column].nunique() == 2 and table.drop(columns=column).equals(alone)
+    for chart in (plots.accuracy_by(both, "task"), plots.accuracy_by_shots(both)):
+        assert sum(column in text.get_text() for text in chart.legends[0].get_texts()) == 4
+    for pooling in (plots.before_and_after, findings.label_words):
+        with pytest.raises(CalibkitError, match=f"differ in {column}"):
+            pooling(both)
+
+
+def test_compare_pools_what_one_sweep_varies_and_counts_a_run_once(tiny):
+    results = sweep(TASK, model=tiny, shots=2, seeds=0, formats=["2", "3"], orders=2, test_size=4)
+    assert list(compare(pd.concat([results, results]))["runs"]) == [4, 4]
 
 
 def test_an_estimator_that_needs_two_classes_does_not_stop_a_sweep(tiny):
@@ -151,9 +206,13 @@ def test_compare_gives_the_hand_calculation_and_an_interval_that_narrows_with_ro
         for seed, name, right in ((0, "a", 5), (0, "b", 7), (1, "a", 7), (1, "b", 9)):
             predicted = np.tile(np.arange(10) >= right, copies).astype(int)
             run = {"seed": seed, "key": seed, "calibration": name, "accuracy": right / 10}
-            rows.append(run | {"gold": gold, "predicted": predicted, "record": {"gold": gold}})
-        same = ("task", "model", "shots", "revision", "dtype", "chat", "server", "class_prior")
-        return pd.DataFrame(rows).assign(fitted=True, **dict.fromkeys(same, "x"))
+            record = dict.fromkeys(
+                ("template", "instruction", "label_words", "content_free_inputs")
+            )
+            record |= {"gold": gold.tolist(), "relations": None}
+            rows.append(run | {"gold": gold, "predicted": predicted, "record": record})
+        same = [name for name in SCALARS if name not in run]
+        return pd.DataFrame(rows).assign(**dict.fromkeys(same, "x") | {"fitted": True})
 
     few, many = (compare(results(copies), baseline="a").iloc[1] for copies in (1, 100))
     assert list(few[["mean", "worst", "spread", "difference"]]) == pytest.approx(
@@ -221,3 +280,16 @@ def test_a_job_a_little_larger_than_the_cache_gets_most_of_its_work_back(monkeyp
     assert hits(job) > 170
     assert hits(another[:10]) == 0 and hits(another[:10]) == 10
     assert hits(job) > 140
+
+
+def test_a_damaged_entry_is_scored_again(tiny):
+    contexts, labels = ["One", "Two", "Three"], [" good", " bad"]
+    first = cache.CachedModel(tiny, on_disk=True)
+    scores = first.log_probs(contexts, labels)
+    first._cache._disk.close()
+    content = (file := cache_path("scores") / "cache.db").read_bytes()
+    assert scores[1].tobytes() in content
+    file.write_bytes(content.replace(scores[1].tobytes(), bytes(16)))
+    again = cache.CachedModel(tiny, on_disk=True)
+    np.testing.assert_allclose(again.log_probs(contexts, labels), scores, atol=1e-4)
+    assert again.scored == 1

@@ -138,6 +138,8 @@ def sorted_apart(table):
         (lambda t: t.replace("bad", "poor"), "have become 'poor'"),
         (lambda t: t.assign(final=["yes", "no"] * 30), "have become 'yes', 'no'"),
         (sorted_apart, "sorted without the others"),
+        (lambda t: t.assign(final=sorted(t["final"])), "cells under final have changed places"),
+        (lambda t: t.assign(label=sorted(t["label"])), "under the label column have changed"),
     ],
 )
 def test_an_edit_that_hides_what_was_typed_is_refused_with_its_cause(run, corrected, edit, message):

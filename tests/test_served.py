@@ -24,8 +24,9 @@ from calibkit import (
     widgets,
 )
 from calibkit.errors import NoRoomError
+from calibkit.models.client import takes_openai_key
 from calibkit.widgets.own_table import TablePanel
-from tests.parts import END, Oracle
+from tests.parts import END, Oracle, save_tiny
 from tests.servers import StandIn, free_port, llama_program, llama_server, write_gpt2
 from tests.test_scoring import CONTEXTS, LABELS
 from tests.test_sweeps import assert_same_runs
@@ -273,7 +274,8 @@ def test_a_sweep_that_the_server_cuts_short_resumes_and_pays_for_nothing_twice(
             sweep(TASK, model="tiny", base_url=address, out=out, **SMALL)
         assert len(load_results(out, calibration="none")) == 1
         served = sweep(TASK, model="tiny", base_url=address, out=out, **SMALL)
-    assert len(answered) == len(set(answered))
+    paid = [body for body in answered if "comes to mind" not in body]
+    assert len(paid) == len(set(paid)) == len(answered) - 2  # each job checks the model once
     local = sweep(TASK, model=tiny, **SMALL)
     assert not set(served["key"]) & set(local["key"])
     for ours, theirs in zip(served["proba"], local["proba"], strict=True):
@@ -303,7 +305,7 @@ def test_what_a_server_cannot_do_is_refused_before_the_first_request(oracle, com
 
 @pytest.mark.parametrize("status", [400, 401, 500, None])
 def test_the_key_reaches_the_server_and_nothing_else(oracle, tmp_path, monkeypatch, caplog, status):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY + "\n")
+    monkeypatch.setenv("CALIBKIT_API_KEY", KEY + "\n")
     caplog.set_level(logging.DEBUG)
     server = StandIn(oracle, fault=lambda *_: status and (status, {"error": {"message": KEY}}))
     with server.serving() as address:
@@ -317,6 +319,74 @@ def test_the_key_reaches_the_server_and_nothing_else(oracle, tmp_path, monkeypat
     assert KEY.encode() not in b"".join(
         [*files, pickle.dumps(model), (said + caplog.text).encode()]
     )
+
+
+@pytest.fixture
+def openai_secrets(monkeypatch):
+    for name in ("API_KEY", "ORG_ID", "PROJECT_ID", "ADMIN_KEY"):
+        monkeypatch.setenv(f"OPENAI_{name}", f"secret-{name}")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gate: secret-gate")
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+
+
+def test_openais_secrets_go_to_no_other_server(oracle, openai_secrets, monkeypatch):
+    server = StandIn(oracle, fault=lambda *_: (401, {}))
+    with server.serving() as address:
+        with pytest.raises(CalibkitError, match="Set CALIBKIT_API_KEY"):
+            load_model("tiny", base_url=address).log_probs(["a"], [" b"])
+        assert server.headers and "secret" not in str(server.headers)
+        monkeypatch.setenv("OPENAI_BASE_URL", address + "/")
+        with pytest.raises(CalibkitError, match="Set OPENAI_API_KEY"):
+            load_model("tiny", base_url=address).log_probs(["a"], [" b"])
+    assert {"Bearer secret-API_KEY", "secret-ORG_ID"} <= set(server.headers[-1].values())
+
+
+def test_only_openais_own_address_takes_its_key(openai_secrets, monkeypatch):
+    """This only compares strings, and makes no request."""
+    assert takes_openai_key("https://api.openai.com/v1")
+    assert not takes_openai_key("http://api.openai.com/v1")
+    assert not takes_openai_key("https://api.openai.com.example/v1")
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:81/mine/v1")
+    others = ("http://127.0.0.1:811/mine/v1", "http://127.0.0.1:81/mine2/v1")
+    assert not any(map(takes_openai_key, others))
+
+
+def test_another_model_behind_the_name_gets_none_of_the_old_replies(oracle, tmp_path):
+    other, server = Oracle(save_tiny(tmp_path / "other", seed=1)), StandIn(oracle)
+    with server.serving() as address:
+        model, keys = load_model("tiny", base_url=address), []
+        for plain in (oracle, other, oracle):
+            server.plain, asked = plain, len(server.bodies)
+            keys.append(sweep(TASK, model=model, out=tmp_path / "runs.jsonl", **SMALL)["key"][0])
+            expected = plain.log_probs(CONTEXTS, LABELS[:2])
+            np.testing.assert_allclose(model.log_probs(CONTEXTS, LABELS[:2]), expected, atol=1e-4)
+    assert keys[0] == keys[2] != keys[1]
+    assert sum("prompt" in body for body in server.bodies[asked:]) == 1
+
+
+@pytest.mark.parametrize("chat", [True, False])
+def test_a_server_that_cuts_a_long_prompt_is_noticed_and_its_replies_dropped(chat):
+    def answer(number, body):
+        """As Ollama does, it drops the first turns, or words, until the rest fit."""
+        if "echo" in body:
+            return 400, {}
+        parts = [m["content"].split() for m in body["messages"]] if chat else body["prompt"].split()
+        sizes = [len(part) if chat else 1 for part in parts]
+        whole = sum(sizes) <= window
+        while sum(sizes) > window:
+            sizes.pop(0)
+        words = ["good", "bad"] if whole else ["bad", "good"]
+        status, found = chat_reply(*(word if chat else f" {word}" for word in words))
+        return status, found | {"usage": {"prompt_tokens": sum(sizes)}}
+
+    texts = [f"This is the example with the number {n}." for n in range(8)]
+    with StandIn(None, fault=answer).serving() as address:
+        clf = FewShotClassifier(load_model("m", base_url=address, chat=chat), calibration="none")
+        window = 80
+        with pytest.raises(CalibkitError, match=r"cuts long prompts.* Raise its context length"):
+            clf.fit(texts, ["good", "bad"] * 4).predict(["Fine."])
+        window = 500
+        assert clf.fit(texts, ["good", "bad"] * 4).predict(["Fine."]).tolist() == ["good"]
 
 
 @pytest.mark.parametrize(

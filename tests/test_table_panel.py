@@ -83,6 +83,8 @@ def test_a_label_follows_its_text_when_the_input_is_saved_again(panel):
     assert not corrections(download(panel)) and "Kept but not used: 1 label" in panel.view.text
     SHEET.assign(label=SHEET["label"].mask(SHEET.index == 50, "bad")).to_csv("in.csv", index=False)
     assert download(panel)["final"][50] == "bad"
+    panel.review.search.value = "52"
+    assert panel.review.menus[50].value == ""
 
 
 def test_a_new_kernel_offers_to_continue_with_the_same_settings(panel, tiny):
@@ -109,6 +111,36 @@ def test_any_row_can_be_corrected_and_a_correction_undone(panel):
     assert corrections(download(panel)) == {50: "good"}
 
 
+def test_each_label_column_has_its_own_choices(tiny):
+    panel = TablePanel(tiny)
+    upload(panel, "a.csv", csv_of(SHEET.assign(second=SHEET["label"])))
+    for column, label in (("label", "good"), ("second", "bad")):
+        panel.controls["label_column"].value = column
+        assert not corrections(download(panel))
+        choose(panel, 50, label)
+    assert corrections(download(panel)) == {50: "bad"}
+    panel.controls["label_column"].value = "label"
+    assert corrections(download(panel)) == {50: "good"}
+
+
+def test_an_uploaded_result_shows_its_corrections_and_they_can_be_undone(panel):
+    upload(panel, "back.csv", csv_of(download(panel)))
+    press(panel, "Classify")
+    panel.review.which.value = review.CHOSEN
+    assert {row: menu.value for row, menu in panel.review.menus.items()} == {50: "good"}
+    panel.review.menus[50].value = ""
+    assert not corrections(download(panel))
+
+
+def test_another_table_of_the_same_name_starts_afresh(tiny):
+    panel = TablePanel(tiny)
+    upload(panel, "a.csv", csv_of(SHEET))
+    panel.controls["labels"].value = "bad,good"
+    press(panel, "Classify")
+    upload(panel, "a.csv", csv_of(SHEET.assign(text="other " + SHEET["text"])))
+    assert not panel.kept.value and not panel.controls["labels"].value
+
+
 def test_a_row_that_was_checked_never_comes_back_as_doubtful(panel):
     checked = {50}
     for _ in range(3):
@@ -131,7 +163,7 @@ def test_each_sheet_has_its_own_labels_and_a_workbook_stays_whole(tiny):
     panel.controls["sheet"].value, panel.controls["kind"].value = "2", ".xlsx"
     press(panel, "Continue")
     assert corrections(download(panel, sheet="May")) == {50: "good"}
-    assert openpyxl.load_workbook("b_classified.xlsx")["Sums"]["A1"].value == "=1+1"
+    assert openpyxl.load_workbook("b_May_classified.xlsx")["Sums"]["A1"].value == "=1+1"
 
 
 def test_with_no_label_column_the_random_sample_gives_an_estimate_that_lasts(tiny):

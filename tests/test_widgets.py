@@ -101,7 +101,7 @@ def test_the_table_panel_loses_no_label_in_a_browser(page, tiny_folder, tmp_path
         widget.choose("Calibration method", label="contextual")
         assert downloaded() == {0: "good", 50: "good"}
         widget.press("Diagnose")
-        browser.expect(widget.beside("run")).to_contain_text("Download b_report.html")
+        browser.expect(widget.beside("run")).to_contain_text("Download b_May_report.html")
         open_sheet("June", "Classify")
         assert downloaded(sheet="June") == {}
 
@@ -115,7 +115,7 @@ def test_the_table_panel_loses_no_label_in_a_browser(page, tiny_folder, tmp_path
         browser.expect(panel.locator(".kept")).to_contain_text("2 labels chosen here")
         widget.choose("Save as", label=".xlsx")
         assert downloaded(sheet="May") == {1: "good", 51: "good"}
-    assert openpyxl.load_workbook(tmp_path / "b_classified.xlsx")["Sums"]["A1"].value == "=1+1"
+    assert openpyxl.load_workbook(tmp_path / "b_May_classified.xlsx")["Sums"]["A1"].value == "=1+1"
 
 
 @pytest.mark.parametrize(

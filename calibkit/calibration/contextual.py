@@ -16,6 +16,9 @@ from calibkit.calibration.method import (
 )
 from calibkit.errors import CalibkitError, some
 
+NO_NUMBER = -9000
+"""Below this, a log-probability is a zero, or the -9999 that OpenAI gives where it has none."""
+
 
 @method("p as it is")
 def none(evidence: Evidence) -> Transform:
@@ -76,17 +79,16 @@ def calibrate(
         The model's probability of each label. A row need not sum to 1.
     content_free : array of shape (n_classes,) or (n_content_free, n_classes)
         The same for inputs such as "N/A". Several rows are averaged. If both arguments have named
-        columns, they are matched by name.
+        columns, they are matched by name. No class may have a probability of 0, or OpenAI's -9999.
     class_prior : array of shape (n_classes,) or dict, optional
         Each class's share of the data. A content-free input then comes out as this mix.
     log : bool
-        Whether `proba` and `content_free` are log-probabilities.
+        Whether `proba` and `content_free` are log-probabilities or logits.
 
     Returns
     -------
     ndarray in the shape of `proba`
-        Probabilities. A label of probability 0 stays at 0. One that only the content-free inputs
-        rule out takes all the probability, which is the limit of the division.
+        Probabilities. A label of probability 0 stays at 0.
 
     Examples
     --------
@@ -102,31 +104,46 @@ def calibrate(
         )
     if not empty.size:
         raise CalibkitError("content_free has no rows. Give one or more.")
-    names, others = _names(proba), _names(content_free)
-    if names and others and names != others:
-        if set(names) != set(others) or len(set(names)) < count:
-            raise CalibkitError(
-                f"proba has the columns {some(names)}, but content_free has {some(others)}. "
-                "Give both the same names."
-            )
+    if log and _mistaken_for_logs(scores, empty):
+        raise CalibkitError("These look like probabilities, not logarithms. Leave out log=True.")
+    names, others = _names(proba, count), _names(content_free, count)
+    if set(names) == set(others) and len(set(names)) == count:
         empty = empty[..., [others.index(name) for name in names]]
+    elif names == list(range(count)):
+        names = others
+    elif others not in (names, list(range(count))):
+        raise CalibkitError(
+            f"proba has the columns {some(names)}, but content_free has {some(others)}. "
+            "Give both the same names."
+        )
     if isinstance(class_prior, list | tuple | np.ndarray):
         if len(class_prior) != count:
             raise CalibkitError(f"class_prior needs a share for each of the {count} classes.")
-        class_prior = dict(zip(names or others or range(count), class_prior, strict=True))
-    shares = prior_shares(class_prior, names or others or range(count))  # type: ignore[arg-type]
+        class_prior = dict(zip(names, class_prior, strict=True))
+    shares = prior_shares(class_prior, names)  # type: ignore[arg-type]
 
     bias = logsumexp(np.atleast_2d(empty), axis=0)
-    unbounded = np.isneginf(bias) & ~np.isneginf(scores)
-    scores = np.where(unbounded.any(axis=-1, keepdims=True) & ~unbounded, -np.inf, scores)
-    return dividing(np.where(np.isneginf(bias), 0, bias), shares)(scores)
+    if unknown := [repr(name) for name, one in zip(names, bias, strict=True) if one < NO_NUMBER]:
+        raise CalibkitError(
+            f"content_free gives the class {some(unknown)} no probability, so dividing by it would "
+            "give that class every row. Get its real probability, or choose another label word."
+        )
+    return dividing(bias, shares)(scores)
 
 
-def _names(values: Any) -> list[Any]:
-    """The names of the classes, if a DataFrame or a Series gives any."""
+def _mistaken_for_logs(*arrays: Scores) -> bool:
+    """Whether one array holds probabilities, and the other does too or holds their logarithms."""
+    shares = [a.any() and (a >= 0).all() and (a.sum(axis=-1) <= 1.01).all() for a in arrays]
+    logs = [a.any() and (a <= 0).all() for a in arrays]
+    return any(shares) and all(a or b for a, b in zip(shares, logs, strict=True))
+
+
+def _names(values: Any, count: int) -> list[Any]:
+    """The names of the classes in a DataFrame or a Series, or else their numbers from 0."""
     # Importing pandas for its types would add 50 MB to the peak of loading a model.
-    index = getattr(values, "columns", values.index if hasattr(values, "iloc") else [])
-    return [] if type(index).__name__ == "RangeIndex" else list(index)
+    return list(
+        getattr(values, "columns", values.index if hasattr(values, "iloc") else range(count))
+    )
 
 
 def _as_logs(name: str, values: ArrayLike, log: bool) -> Scores:
@@ -141,6 +158,8 @@ def _as_logs(name: str, values: ArrayLike, log: bool) -> Scores:
         )
     if np.isnan(array).any() or np.isposinf(array).any():
         raise CalibkitError(f"{name} holds NaN or infinity. Drop those rows, or score them again.")
+    if not log:
+        array = np.where(array < NO_NUMBER, 0, array)
     if not log and (array < 0).any():
         raise CalibkitError(f"{name} has a negative probability. For logarithms, pass log=True.")
     with np.errstate(divide="ignore"):

@@ -178,7 +178,8 @@ class Method:
         if class_prior is None and self.assumes_even_mix:
             warn(
                 f"The method {self.name} assumes that the classes are about equally common. If "
-                "they are not, use domain or neighbors, or prior with a class prior."
+                "they are not, give their shares as a class prior to prior, contextual or "
+                "neighbors, or label more rows and use hidden or probe."
             )
 
     def fit(self, evidence: Evidence, hidden_states: bool = False) -> "Fitted":

@@ -26,7 +26,14 @@ Similarity = Callable[[Scores], Scores]
 @method(
     "Correct `contextual` by the labelled rows whose hidden states resemble the text's.",
     source="This project",
-    needs=("content_free", "example_labels", "labelled", "labelled_labels", "labelled_states"),
+    needs=(
+        "content_free",
+        "example_labels",
+        "labelled",
+        "labelled_labels",
+        "labelled_states",
+        "reviewed",
+    ),
     takes_prior=True,
 )
 def probe(evidence: Evidence) -> Transform:
@@ -40,7 +47,14 @@ def probe(evidence: Evidence) -> Transform:
 @method(
     "`probe`, or the same on label scores alone. It spares a class such as neutral.",
     source="This project",
-    needs=("content_free", "catch_all", "example_labels", "labelled", "labelled_labels"),
+    needs=(
+        "content_free",
+        "catch_all",
+        "example_labels",
+        "labelled",
+        "labelled_labels",
+        "reviewed",
+    ),
     takes_prior=True,
 )
 def auto(evidence: Evidence) -> Transform:

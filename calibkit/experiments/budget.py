@@ -1,49 +1,26 @@
-"""What a design costs, and how to cut it down to a minute or two."""
+"""What a design costs, and its quick size."""
 
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from calibkit.answering import USUAL_TOKENS
 from calibkit.errors import counted
 from calibkit.experiments.design import Design
 from calibkit.models import Model
 from calibkit.tasks import Task
 from calibkit.tasks.task import inputs
 
-QUICK_OPERATIONS = 5e12
-"""About a minute of two slow cores. It is fixed, so that a rerun asks for the same runs."""
-
-GPU_SPEED = 50
-SERVED_PARAMETERS = 1e8
-"""A server's speed is unknown, so it gets as many tokens as the default model does."""
-
-_STEPS = (
-    *(("test_size", 100), ("seeds", 5), ("orders", 12), ("test_size", 60), ("seeds", 3)),
-    *(("shots", 8), ("orders", 6), ("test_size", 40), ("seeds", 2), ("shots", 4)),
-    *(("orders", 4), ("test_size", 24), ("seeds", 1), ("test_size", 16), ("shot counts", 1)),
-)
-"""What gives way, in turn, and the most that is left of it."""
+QUICK_ROWS, QUICK_SEEDS, QUICK_ORDERS = 40, 3, 6
+"""The quick size. It cuts only rows and repeats, and never what is being compared."""
 
 
-def quick(design: Design, tasks: Sequence[Task], model: Model) -> Design:
-    """The design, cut step by step until it is within the budget or can be cut no more."""
-    speed = GPU_SPEED if getattr(model, "on_gpu", False) else 1
-    budget = speed * QUICK_OPERATIONS / (2 * getattr(model, "parameters", SERVED_PARAMETERS))
-    for name, most in _STEPS:
-        if tokens(design, tasks, model) <= budget:
-            break
-        if name == "shots":
-            shots = [count for count in design.shots if count <= most] or [min(design.shots)]
-            design = replace(design, shots=shots)
-        elif name == "shot counts":
-            design = replace(design, shots=design.shots[-most:])
-        elif name == "seeds":  # example sets can be compared only if there are two
-            alone = design.patterns or design.formats != ["default"]
-            design = replace(design, seeds=design.seeds[: most if alone else max(most, 2)])
-        else:
-            design = replace(design, **{name: min(getattr(design, name), most)})
-    return design
+def quick(design: Design) -> Design:
+    """The design with no more than the quick size's example sets and orders."""
+    return replace(
+        design, seeds=design.seeds[:QUICK_SEEDS], orders=min(design.orders, QUICK_ORDERS)
+    )
 
 
 def tokens(design: Design, tasks: Sequence[Task], model: Model) -> float:
@@ -78,5 +55,7 @@ def _row_length(task: Task, model: Model) -> float:
     prompt = replace(next(iter(task.formats["default"].values())), instruction="")
     words = [f" {word}" for synonyms in prompt.words.values() for word in synonyms]
     rows = model.count_tokens([prompt.render(text) for text in inputs(task.test[:20], prompt)])
-    answer = sum(model.count_tokens(words)) - len(words) if words else task.max_tokens
+    answer = (
+        sum(model.count_tokens(words)) - len(words) if words else task.max_tokens or USUAL_TOKENS
+    )
     return sum(rows) / len(rows) + answer

@@ -3,17 +3,20 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice, product
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from calibkit.answering import USUAL_TOKENS, closing_of, room_for
 from calibkit.errors import CalibkitError, unknown, whole_number
 from calibkit.experiments.runs import Run
 from calibkit.experiments.store import FORMAT_VERSION, Record
 from calibkit.files import fingerprint
 from calibkit.models import Model, chat_of, require_generation
+from calibkit.prompts import canonical
 from calibkit.sampling import SPARE_PER_CLASS, count_orders, draw_orders
 from calibkit.tasks import Task
 from calibkit.tasks.task import inputs
@@ -95,6 +98,8 @@ class Design:
             require_generation(model, f"The task {task.name}")
         if not task.classes and task.max_tokens == 1:
             task = _with_one_token_answers(task, model, tell)
+        if not task.classes and task.max_tokens is None:
+            task = replace(task, max_tokens=_room_for_answers(task, model))
         cells = self.cells(task := self.prepare(task))
         settings = {form: _Setting(self, task, form, model) for form in {c.format for c in cells}}
         return [settings[cell.format].run(cell, spare) for cell in cells]
@@ -111,8 +116,16 @@ class _Setting:
             for relation, prompt in prompts.items()
         ]
         data = [rows.to_dict("split") for rows in (task.train, test)]
-        source, answers = (model.name, dict(model.settings)), (task.max_tokens, task.top_k)
-        self.task, self.key = task, fingerprint([source, wording, answers, content_free, data])
+        source, answers = (
+            (model.name, dict(model.settings)),
+            [task.max_tokens or USUAL_TOKENS, task.top_k],
+        )
+        if not task.classes and any(
+            closing_of(model, p, p.content_free()[0]) for p in prompts.values()
+        ):
+            answers.append(1)  # stored runs without this mark have the closing in their answers
+        self.task, self._form = task, form
+        self.key = fingerprint([source, wording, answers, content_free, data])
 
         # The test rows that share a prompt: all of them, or each relation's.
         prompt = prompts.get(None)
@@ -153,9 +166,22 @@ class _Setting:
         ]
         more: Sequence[Any] = ()
         if spare:
-            rows = task.draw_spare(SPARE_PER_CLASS, cell.seed, examples[None])
+            usual = task.draw_spare(SPARE_PER_CLASS, cell.seed, examples[None])
+            rows = task.draw_spare(SPARE_PER_CLASS, cell.seed, {*examples[None], *self._tested})
             more = task.prompt(rows, format=cell.format).examples
+            record |= {"passed_over": sorted(set(usual) - set(rows))} if rows != usual else {}
         return Run(record, parts, more, task.max_tokens, task.top_k)
+
+    @cached_property
+    def _tested(self) -> list[int]:
+        """The training rows that have a test row's text, and so would give its label away."""
+
+        def plain(text: Any) -> tuple[str, ...]:
+            return tuple(map(canonical, text.values()))
+
+        tested, train = set(map(plain, self.texts[None])), self.task.train
+        texts = inputs(train, self.task.prompt(format=self._form))
+        return [row for row, text in zip(train.index, texts, strict=True) if plain(text) in tested]
 
     def _draw(self, cell: Cell, relation: str | None) -> list[int]:
         if cell.pattern is not None:
@@ -166,6 +192,15 @@ class _Setting:
     def _coded(self, labels: Iterable[str]) -> list[Any]:
         classes = self.task.classes
         return [classes.index(label) if classes else label for label in labels]
+
+
+def _room_for_answers(task: Task, model: Model) -> int:
+    """Enough tokens for any training row's answer, in any format."""
+    prompts = [prompt for form in task.formats.values() for prompt in form.values()]
+    rows = task.train.drop_duplicates("label")
+    return max(
+        room_for(model, p, zip(inputs(rows, p), rows["label"], strict=True)) for p in prompts
+    )
 
 
 def _with_one_token_answers(task: Task, model: Model, tell: bool) -> Task:

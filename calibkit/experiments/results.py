@@ -1,5 +1,6 @@
 """Stored runs as DataFrames. Each method's answers are computed again from the stored scores."""
 
+import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -33,6 +34,10 @@ STORED = {
 }
 """The evidence that a record keeps once a method has read it, and under which key."""
 
+IMPLIED = ("unlabeled", "example_labels", "class_prior", "reviewed")
+"""The evidence that follows from any record."""
+
+_LACKING = "The stored run lacks it. Run the sweep again with this method and file."
 _COPIED = ["task", "model", "shots", "seed", "design", "format", "order", "pattern"]
 _SETTINGS = ["revision", "dtype", "setting", "key"]
 _MEASURED = ["calibration", "class_prior", "n", "correct", "accuracy", "fitted", "shortened"]
@@ -43,17 +48,20 @@ COLUMNS = [*SCALARS, "gold", "predicted", "proba", "record"]
 class Comparison:
     """What a sweep compares: methods, the class prior that all but `none` use, and estimators.
 
-    `estimators` gives each name its estimator, and the fingerprint of the results that are its own.
+    The user's estimators and methods may have been edited since their answers were stored, so
+    those answers count only with `reuse`. An estimator's `trial` marks the answers of one sweep.
     """
 
     def __init__(
         self,
         calibration: Methods = BOTH,
         class_prior: ClassPrior | None = None,
-        estimators: Mapping[str, tuple[Any, str]] | None = None,
+        estimators: Mapping[str, Any] | None = None,
+        reuse: bool = False,
     ) -> None:
         self.methods = [choose(one) for one in _several(calibration)]
         self.class_prior, self.estimators = class_prior, dict(estimators or {})
+        self.reuse, self.trials = reuse, dict.fromkeys(self.estimators, uuid.uuid4().hex[:8])
         names = [method.name for method in self.methods] + list(self.estimators)
         if not names or len(set(names)) < len(names):
             raise CalibkitError("Give one or more calibration methods, each with its own name.")
@@ -73,20 +81,19 @@ class Comparison:
         prior_shares(self.class_prior, classes)
 
     def needs_model(self, record: Record) -> bool:
-        """Whether a record lacks something. A user's own method may have been edited since."""
+        """Whether a record lacks something that a method needs."""
         try:
             for method in self.methods if record["fitted"] and record["classes"] else []:
                 if method.own or not all(_holds(record, need) for need in method.needs):
-                    self._predict(record, method, trust_stored=not method.own)
+                    self._predict(record, method, trust_stored=self.reuse or not method.own)
         except MissingEvidence:
             return True
         return False
 
     def missing_estimators(self, record: Record) -> list[str]:
-        """The estimators whose answers a record lacks, or has from an earlier version."""
-        return [
-            name for name in self.estimators if record["fitted"] and not self._kept(record, name)
-        ]
+        """The estimators that have to answer a run."""
+        kept = record.get("estimators", {}) if self.reuse else {}
+        return [name for name in self.estimators if record["fitted"] and name not in kept]
 
     def entry(self, method: Method, classes: Sequence[str]) -> str:
         """The key of a method in a record's `predictions`."""
@@ -103,12 +110,9 @@ class Comparison:
                 found = self._predict(record, method) if record["fitted"] else (None, None)
                 rows.append(_row(record, method.name, prior, *found))
             for name in self.estimators:
-                rows.append(_row(record, name, "", self._kept(record, name).get("predictions")))
+                kept = record.get("estimators", {}).get(name, {})
+                rows.append(_row(record, name, "", kept.get("predictions")))
         return pd.DataFrame(rows, columns=COLUMNS).astype({"accuracy": float, "correct": "Int64"})
-
-    def _kept(self, record: Record, name: str) -> Any:
-        entry = record.get("estimators", {}).get(name, {})
-        return entry if entry.get("fingerprint") == self.estimators[name][1] else {}
 
     def _prior_name(self, classes: Sequence[str]) -> str:
         shares = prior_shares(self.class_prior, classes)
@@ -130,15 +134,25 @@ class Comparison:
             check_unlabeled(*scores.shape)
             return scores
 
+        def lacking() -> None:
+            missed.append(True)
+            raise MissingEvidence(_LACKING)
+
+        missed: list[bool] = []
+        sources: dict[str, Any] = {n: lacking for n in Evidence.__annotations__ if n not in IMPLIED}
+        sources |= {name: partial(record.get, key) for name, key in STORED.items() if key in record}
         evidence = Evidence(
-            _lack="The stored run lacks it. Run the sweep again with this method and file.",
             unlabeled=unlabeled,
             example_labels=lambda: np.array(record["examples"][0]["labels"], dtype=int),
             class_prior=partial(prior_shares, self.class_prior, record["classes"]),
-            **{name: partial(record.get, key) for name, key in STORED.items() if key in record},
+            **sources,
         )
         try:
             proba = method.fit(evidence)(scores)
+            if missed:  # it made do without, as it would not have with the model
+                raise MissingEvidence(
+                    f"The method {method.name} reads further evidence. {_LACKING}"
+                )
         except MissingEvidence:
             if entry not in kept or not trust_stored:
                 raise
@@ -147,7 +161,7 @@ class Comparison:
 
 
 def _holds(record: Record, need: str) -> bool:
-    return need in ("unlabeled", "example_labels") or STORED.get(need) in record
+    return need in IMPLIED or STORED.get(need) in record
 
 
 def _several(calibration: Any) -> list[Any]:
@@ -206,10 +220,8 @@ def load_results(
     ['none', 'batch']
     """
     lines = read_records(path)[0]
-    kept = {
-        name: (None, e["fingerprint"]) for r in lines for name, e in r.get("estimators", {}).items()
-    }
+    kept = dict.fromkeys(name for record in lines for name in record.get("estimators", {}))
     named = [one for one in _several(calibration) if one in list(kept) and one not in METHODS]
     methods = [one for one in _several(calibration) if one not in named]
-    estimators = {name: kept[name] for name in (kept if calibration is BOTH else named)}
+    estimators = kept if calibration is BOTH else dict.fromkeys(named)
     return Comparison(methods, class_prior, estimators).frame({r["key"]: r for r in lines}.values())

@@ -10,21 +10,22 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from calibkit.calibration import prior_shares
+from calibkit.answering import AnsweringPrompt
+from calibkit.calibration import Evidence, prior_shares
 from calibkit.defaults import VERSION
 from calibkit.errors import CalibkitError, NoRoomError
 from calibkit.estimators import CalibratedPrompt
-from calibkit.experiments.results import STORED, Comparison
+from calibkit.experiments.results import BOTH, IMPLIED, STORED, Comparison
 from calibkit.experiments.store import Record
 from calibkit.models import Model
 from calibkit.models.cache import CachedModel
 from calibkit.prompts import Prompt, Text
-from calibkit.scoring import Example, Scorer
+from calibkit.scoring import Example
 
 Notes = dict[str, str]
 """Warnings about a run, by their subject. A sweep gives each once."""
 
-_NOT_STORED = ("unlabeled_hidden", "spare_hidden", "spare_labels", "labelled_labels", "catch_all")
+_NOT_STORED = Evidence.__annotations__.keys() - {*STORED, *IMPLIED}
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,17 @@ class Run:
     """Each prompt with its test inputs: one, or one for each relation."""
 
     spare: Sequence[Example]
-    max_tokens: int
+    max_tokens: int | None
     top_k: int
+
+
+def still_valid(run: Run, stored: Record | None) -> Record | None:
+    """A stored run, without any answers that were learnt from its own test rows."""
+    if not stored or "passed_over" not in run.record or "passed_over" in stored:
+        return stored
+    kept = stored.get("predictions", {}).items()
+    valid = {entry: answers for entry, answers in kept if entry.split()[0] == "neighbors"}
+    return stored | {"predictions": valid, "passed_over": run.record["passed_over"]}
 
 
 def complete(
@@ -62,9 +72,8 @@ def complete(
         record = run.record | {"versions": _versions()} | found | record
         record |= {"predictions": predictions} if predictions else {}
     for name in comparison.missing_estimators(record):
-        estimator, mark = comparison.estimators[name]
-        answers = _estimate(name, estimator, run, notes)
-        entry = {name: {"fingerprint": mark, "predictions": answers}}
+        answers = _estimate(name, comparison.estimators[name], run, notes)
+        entry = {name: {"fingerprint": comparison.trials[name], "predictions": answers}}
         record["estimators"] = record.get("estimators", {}) | entry
     return record, notes
 
@@ -91,7 +100,7 @@ def _classify(run: Run, comparison: Comparison, model: Model, notes: Notes) -> R
             class_prior=prior_shares(comparison.class_prior, classes),
         )
         found, evidence = calibrated.predict(texts), calibrated.evidence
-        if calibrated.fitted.wants or any(name in evidence for name in _NOT_STORED):
+        if method.own or calibrated.fitted.wants or any(name in evidence for name in _NOT_STORED):
             predictions[comparison.entry(method, classes)] = found.proba.argmax(axis=1).tolist()
         arrays |= {key: getattr(evidence, name) for name, key in STORED.items() if name in evidence}
     arrays |= {STORED["content_free"]: evidence.content_free, "log_probs": found.scores}
@@ -104,17 +113,22 @@ def _classify(run: Run, comparison: Comparison, model: Model, notes: Notes) -> R
 
 def _answer(run: Run, comparison: Comparison, model: Model, notes: Notes) -> Record:
     """Open answers, without and with calibration."""
-    answers: list[list[str]] = []
-    shortened = []
+    predictions, shortened = {method: list[str]() for method in BOTH}, []
     for prompt, texts in run.parts:
-        scorer = Scorer(model, prompt, run.max_tokens)
-        scorer.check_room(texts)
-        contexts, positions = scorer.contexts(texts, first=len(answers))
-        shortened += [run.record["test_rows"][position] for position in positions]
-        bias = scorer.first_token_bias(run.record["content_free_inputs"])
-        answers += scorer.answers(contexts, [None, bias], run.top_k)
-    plain, calibrated = map(list, zip(*answers, strict=True))
-    return {"shortened": shortened, "predictions": {"none": plain, "contextual": calibrated}}
+        found = AnsweringPrompt(
+            model,
+            prompt,
+            BOTH,
+            run.record["content_free_inputs"],
+            max_tokens=run.max_tokens,
+            top_k=run.top_k,
+            typical=texts,
+        ).predict(texts)
+        rows = run.record["test_rows"][len(predictions["none"]) :]
+        shortened += [rows[position] for position in found.shortened]
+        for method, answers in found.by_method.items():
+            predictions[method] += answers
+    return {"shortened": shortened, "predictions": predictions}
 
 
 def _estimate(name: str, estimator: Any, run: Run, notes: Notes) -> list[Any] | None:

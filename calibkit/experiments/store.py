@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from filelock import FileLock, Timeout
@@ -127,6 +128,15 @@ def read_records(path: PathLike) -> tuple[list[Record], int]:
     return records, len(content)
 
 
+def holds_results(path: PathLike) -> bool:
+    """Whether a file begins with a stored run, of any version."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        first = file.read(10**7).lstrip().partition(b"\n")[0]
+    return first.startswith(b"{") and b'"format_version"' in first
+
+
 class ResultsFile:
     """The one writer of a file. `records` has the runs that it holds, by key."""
 
@@ -135,6 +145,11 @@ class ResultsFile:
         self.records: dict[str, Record] = {}
 
     def __enter__(self) -> Self:
+        if Path(self.path).suffix.lower() not in (".jsonl", "") and not holds_results(self.path):
+            raise CalibkitError(
+                f"Results are stored as JSON Lines, so end {self.path} in .jsonl. For a "
+                "spreadsheet of them, `calibkit run` has --table."
+            )
         with ExitStack() as stack:
             try:
                 self._file = stack.enter_context(open(self.path, "a+b", buffering=0))

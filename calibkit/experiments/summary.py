@@ -4,8 +4,11 @@ import numpy as np
 import pandas as pd
 
 from calibkit.errors import CalibkitError, some, unknown
+from calibkit.experiments.conditions import check_alike, differences
 from calibkit.experiments.results import row_weights
 from calibkit.metrics import Array, Estimate, resamples
+
+_RUN = ("key", "calibration", "class_prior")
 
 
 def compare(results: pd.DataFrame, baseline: str = "none") -> pd.DataFrame:
@@ -24,7 +27,8 @@ def compare(results: pd.DataFrame, baseline: str = "none") -> pd.DataFrame:
         A row for each task, model, shot count and method. "mean", "worst" and "spread" (the
         standard deviation) describe its accuracy over the "runs". "difference" is its mean gain
         over the baseline, between "low" and "high" with 95% confidence. The bootstrap draws test
-        rows and example sets, so with few sets that interval is rough.
+        rows and example sets, so with few sets that interval is rough. Runs that differ in anything
+        but their examples and format get rows of their own, and a column that says how.
 
     Examples
     --------
@@ -37,14 +41,16 @@ def compare(results: pd.DataFrame, baseline: str = "none") -> pd.DataFrame:
     if baseline not in set(results["calibration"]):
         raise unknown("baseline", baseline, results["calibration"].unique())
     fitted = results[results["fitted"]]
+    fitted = fitted[~fitted.assign(said=fitted["predicted"].map(tuple)).duplicated([*_RUN, "said"])]
+    if fitted.duplicated([*_RUN]).any():
+        raise CalibkitError(
+            "These results have one run twice under one method's name, with different answers. "
+            "Give each version of your method a name of its own."
+        )
     base = fitted[(fitted["calibration"] == baseline)].drop_duplicates("key").set_index("key")
-    # These get a column only where they tell apart runs that must not be pooled.
-    apart = [
-        name
-        for name in ("revision", "dtype", "chat", "server", "class_prior")
-        if (fitted.groupby(["model", "calibration"])[name].nunique(dropna=False) > 1).any()
-    ]
-    by, rows = ["task", "model", *apart, "shots", "calibration"], []
+    apart = differences(fitted, ["task", "model"])
+    fitted = fitted.assign(**{name: apart[name].to_numpy() for name in apart.columns})
+    by, rows = ["task", "model", *apart.columns, "shots", "calibration"], []
     for names, runs in fitted.groupby(by, sort=False, dropna=False):
         accuracy, paired = runs["accuracy"], runs[runs["key"].isin(base.index)]
         change = _difference(paired, base) if len(paired) else [np.nan] * 3
@@ -98,8 +104,9 @@ def source_of(table: pd.DataFrame) -> str:
     )
 
 
-def sourced(table: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
+def sourced(table: pd.DataFrame, results: pd.DataFrame, *by: str) -> pd.DataFrame:
     """A table that remembers the results it was made from, so that a figure of it can say so."""
+    check_alike(results, *by)
     table.attrs["source"] = source_of(results)
     return table
 

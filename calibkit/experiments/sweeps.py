@@ -13,9 +13,8 @@ from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, warn
 from calibkit.estimators import check_model
 from calibkit.experiments.design import Design, listed
-from calibkit.experiments.identity import identify
 from calibkit.experiments.results import BOTH, Comparison, Methods
-from calibkit.experiments.runs import Run, complete
+from calibkit.experiments.runs import Run, complete, still_valid
 from calibkit.experiments.store import ResultsFile
 from calibkit.files import PathLike
 from calibkit.models import Model, as_model
@@ -39,6 +38,7 @@ def sweep(
     test_size: int = 300,
     calibration: Methods = BOTH,
     estimators: Mapping[str, Any] | None = None,
+    reuse_estimators: bool = False,
     class_prior: ClassPrior | None = None,
     formats: str | Iterable[str] = "default",
     orders: int = 1,
@@ -66,6 +66,9 @@ def sweep(
     estimators : dict, optional
         scikit-learn classifiers by name. Each is cloned, fitted on a run's examples and asked about
         its test rows. It gets an array of texts, or a DataFrame if the task has several fields.
+    reuse_estimators : bool
+        Take the answers that `out` holds under the names of your estimators and methods. By
+        default they run again, since they may have been edited.
     class_prior : dict, optional
         Each class's share of the data, for every method but "none".
     formats : str or list of str
@@ -97,10 +100,9 @@ def sweep(
     1    PPPP  contextual       15
     """
     design = Design(shots, seeds, test_size, formats, orders, patterns, content_free)
-    marked = {name: (one, identify(name, one)) for name, one in (estimators or {}).items()}
-    if taken := marked.keys() & METHODS.keys():
-        raise CalibkitError(f"{min(taken)!r} names a method. Give the estimator another name.")
-    comparison = Comparison(calibration, class_prior, marked)
+    for name, estimator in (estimators or {}).items():
+        _check_estimator(name, estimator)
+    comparison = Comparison(calibration, class_prior, estimators, reuse_estimators)
     tasks = [load_task(one) for one in named_tasks(task)]
     if not comparison.methods:
         raise CalibkitError("Name a calibration method too, such as 'none', to compare with.")
@@ -117,7 +119,15 @@ def sweep(
             _workers(scheduler, partial(as_model, model, chat=chat, **options))
         )
         (runs,) = call([partial(_plan, design, tasks, comparison, progress)])
-        done, said = dict(file.records) if file else {}, set()
+        stored, said = dict(file.records) if file else {}, set()
+        done = {key: old for key, run in runs.items() if (old := still_valid(run, stored.get(key)))}
+        if reuse_estimators:  # new answers then belong with the stored ones
+            entries = [
+                pair for one in stored.values() for pair in one.get("estimators", {}).items()
+            ]
+            comparison.trials = dict.fromkeys(comparison.trials, "") | {
+                name: entry["fingerprint"] for name, entry in entries
+            }
         todo = [
             partial(complete, run, old, comparison)
             for key, run in runs.items()
@@ -128,7 +138,7 @@ def sweep(
         bar = tqdm(total=len(runs), initial=len(runs) - len(todo), disable=not progress, unit="run")
         stack.enter_context(bar)
         for record, notes in call(todo):
-            if file and record != done.get(record["key"]):
+            if file and record != stored.get(record["key"]):
                 file.append(record)
             done[record["key"]] = record
             bar.update()
@@ -136,6 +146,16 @@ def sweep(
                 said.add((record["setting"], source))
                 warn("{task}, {shots} shots, format {format}: ".format(**record) + notes[source])
     return comparison.frame(done[key] for key in runs)
+
+
+def _check_estimator(name: str, estimator: Any) -> None:
+    if name in METHODS:
+        raise CalibkitError(f"{name!r} names a method. Give the estimator another name.")
+    if not all(hasattr(estimator, one) for one in ("fit", "predict", "get_params")):
+        raise CalibkitError(
+            f"The estimator {name!r} needs fit, predict and get_params. "
+            "Derive its class from sklearn.base.BaseEstimator, and give an instance."
+        )
 
 
 def named_tasks(given: Tasks) -> list[Any]:

@@ -2,13 +2,12 @@
 
 import os
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any
 
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, unknown
 from calibkit.files import PathLike
-from calibkit.models.protocol import Model, chat_of, generates, require_generation, reveals_hidden
+from calibkit.models.protocol import Model, chat_of, generates, require_generation, reveals_states
 
 __all__ = [
     "PINNED",
@@ -18,7 +17,7 @@ __all__ = [
     "generates",
     "load_model",
     "require_generation",
-    "reveals_hidden",
+    "reveals_states",
 ]
 
 DTYPES = ("float32", "bfloat16", "float16")
@@ -82,12 +81,10 @@ def load_model(
     dtype = str(dtype or DTYPES[0]).removeprefix("torch.")
     if dtype not in DTYPES:
         raise unknown("dtype", dtype, DTYPES)
-    from calibkit.models.hub import pick_device
+    from calibkit.models.hub import pick_device, stamp
 
-    files = sorted(Path(name).resolve().iterdir()) if os.path.isdir(name) else []
-    stamp = tuple((file, file.stat().st_mtime_ns) for file in files if file.is_file())
-    revision = None if files else revision or PINNED.get(name)
-    return as_model(_load(name, revision, dtype, pick_device(device), stamp), chat=chat)
+    revision = None if os.path.isdir(name) else revision or PINNED.get(name)
+    return as_model(_load(name, revision, dtype, pick_device(device), stamp(name)), chat=chat)
 
 
 @lru_cache(maxsize=1)
@@ -112,6 +109,8 @@ def as_model(model: Model | PathLike, *, chat: bool = False, **options: Any) -> 
         )
     if given := [name for name, value in options.items() if value is not None]:
         raise CalibkitError(f"A loaded model has its {given[0]} already. Give it to load_model.")
+    if hasattr(model, "begin_job"):
+        model.begin_job()
     if not chat or chat_of(model):
         return model
     if not hasattr(model, "as_chat"):

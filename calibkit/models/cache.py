@@ -3,6 +3,7 @@
 import secrets
 import sqlite3
 import time
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -14,7 +15,7 @@ import numpy as np
 from calibkit.calibration import Scores
 from calibkit.errors import warn
 from calibkit.files import cache_path, fingerprint
-from calibkit.models.protocol import Model
+from calibkit.models.protocol import Model, reveals_states
 
 SIZE_LIMIT = 4_000_000_000
 """The bytes in each cache. Beyond that, entries are dropped at random to make room."""
@@ -27,7 +28,12 @@ class _BytesOnly(diskcache.Disk):
     """diskcache would unpickle an entry that asks for it, and a pickle can run code."""
 
     def fetch(self, mode: int, filename: str, value: Any, read: bool) -> Any:
-        return bytes(value) if mode == diskcache.core.MODE_RAW else None
+        return value if mode == diskcache.core.MODE_RAW and isinstance(value, bytes) else None
+
+
+def _sealed(key: str, value: bytes) -> bytes:
+    """A value behind its checksum, since SQLite does not notice a damaged one."""
+    return zlib.crc32(key.encode() + value).to_bytes(4) + value
 
 
 class Cache:
@@ -46,11 +52,12 @@ class Cache:
             self._disk = name and diskcache.Cache(cache_path(name), disk=_BytesOnly, **options)
 
     def get(self, key: str) -> bytes | None:
-        """What is kept under a key, if anything."""
+        """What is kept under a key, unless there is nothing or it is damaged."""
         self._used.add(key)
         with self._guarded():
             if self._disk is not None and key not in self._memory:
-                return self._disk.get(key)  # type: ignore[no-any-return]
+                sealed = self._disk.get(key) or b""
+                return sealed[4:] if sealed == _sealed(key, sealed[4:]) else None
         return self._memory.get(key)
 
     def put(self, values: Mapping[str, bytes]) -> None:
@@ -61,7 +68,7 @@ class Cache:
                 if self._make_room(sum(map(len, values.values()))):
                     with self._disk.transact():
                         for key, value in values.items():
-                            self._disk.set(key, value)
+                            self._disk.set(key, _sealed(key, value))
                 return
         self._memory |= values
 
@@ -104,47 +111,53 @@ class CachedModel:
         self._on_disk = on_disk
         self.progress: Callable[[int], object] = lambda count: None
         self.scored, self.seconds = 0, 0.0
+        if reveals_states(model):
+            self.log_probs_and_states = partial(self._read, model.log_probs_and_states)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        found = getattr(self._model, name)
-        return partial(self._read, name) if name.startswith("log_probs") else found
+        return getattr(self._model, name)
 
-    def _read(self, kind: str, contexts: Sequence[str], labels: Sequence[str], *more: Any) -> Any:
-        """What the model's method `kind` returns: the scores, or the scores and some states."""
+    def log_probs(self, contexts: Sequence[str], labels: Sequence[str]) -> Scores:
+        """The model's scores."""
+        return self._read(lambda *given: [self._model.log_probs(*given)], contexts, labels)[0]
+
+    def _read(
+        self, call: Callable[..., Any], contexts: Sequence[str], labels: Sequence[str], *around: str
+    ) -> Sequence[Scores]:
+        """The arrays that `call` gives: the scores and, given the texts `around`, the states.
+
+        Each array's row has a key of its own, so a call for the scores alone finds them too.
+        """
         if not contexts:
-            return getattr(self._model, kind)(contexts, labels, *more)
+            return list(call(contexts, labels, *around))
+        types: dict[str, Any] = {"scores": np.float64}
+        if around:
+            types |= {f"{name} {fingerprint(around)}": np.float32 for name in ("hidden", "states")}
         shared = fingerprint([self._model.name, dict(self._model.settings), labels])
-        # The scores have a key of their own, so that a call for the scores alone finds them.
-        suffixes = ["", fingerprint([kind, more])][: 1 + (kind != "log_probs")]
         size = max(LABELS_PER_STEP // len(labels), 16) if self._on_disk else len(contexts)
-        rows: list[list[bytes]] = []
-        for step in (contexts[start : start + size] for start in range(0, len(contexts), size)):
-            keys = {c: [fingerprint([shared, c]) + end for end in suffixes] for c in step}
-            found = {key: self._cache.get(key) for mine in keys.values() for key in mine}
-            if new := [c for c, mine in keys.items() if not all(found[key] for key in mine)]:
-                began, result = time.perf_counter(), getattr(self._model, kind)(new, labels, *more)
-                self.scored += len(new)
-                self.seconds += time.perf_counter() - began
-                arrays = result if isinstance(result, tuple) else (result,)
-                fresh = {
-                    key: np.asarray(row, kept).tobytes()
-                    for context, *parts in zip(new, *arrays, strict=True)
-                    for key, row, kept in zip(keys[context], parts, _KEPT_AS, strict=False)
-                }
+        rows: dict[str, list[Any]] = {name: [] for name in types}
+        for start in range(0, len(contexts), size):
+            step = contexts[start : start + size]
+            keys = {context: fingerprint([shared, context]) for context in step}
+            kept = {
+                key + name: self._cache.get(key + name) for key in keys.values() for name in types
+            }
+            if new := [c for c, key in keys.items() if not all(kept[key + name] for name in types)]:
+                fresh = {}
+                for name, array in zip(types, self._timed(call, new, labels, *around), strict=True):
+                    for context, row in zip(new, array, strict=True):
+                        fresh[keys[context] + name] = np.asarray(row, types[name]).tobytes()
                 self._cache.put(fresh)
-                found |= fresh
-            rows += [[found[key] or b"" for key in keys[context]] for context in step]
+                kept |= fresh
+            for name, dtype in types.items():
+                rows[name] += [np.frombuffer(kept[keys[c] + name] or b"", dtype) for c in step]
             self.progress(len(step))
-        scores, *states = (
-            _joined(*pair) for pair in zip(zip(*rows, strict=True), _KEPT_AS, strict=False)
-        )
-        return (scores, *states) if states else scores
+        return [np.array(one) for one in rows.values()]
 
-
-_KEPT_AS = (np.float64, np.float32)  # scores, and hidden states
-
-
-def _joined(rows: Sequence[bytes], kept: Any) -> Scores:
-    return np.frombuffer(b"".join(rows), kept).reshape(len(rows), -1).copy()
+    def _timed(self, call: Callable[..., Any], contexts: list[str], *more: Any) -> Any:
+        began, arrays = time.perf_counter(), call(contexts, *more)
+        self.scored += len(contexts)
+        self.seconds += time.perf_counter() - began
+        return arrays

@@ -23,6 +23,11 @@ _CHAT_DIALECTS: tuple[Json, ...] = (
 """Ways to ask a chat server for one token and no thinking. The first that it accepts is kept."""
 
 _TOO_LONG = re.compile(r"context (length|size|window)|maximum model length", re.IGNORECASE)
+_PORTS = {"http": 80, "https": 443}
+_PLAIN_HEADERS = {
+    *("host", "accept", "accept-encoding", "connection"),
+    *("content-type", "content-length", "user-agent"),
+}
 
 
 class Refused(CalibkitError):
@@ -38,9 +43,13 @@ class Client:
 
     def __init__(self, base_url: str) -> None:
         self._openai = import_extra("openai", "served", "A served model")
-        self.url, self._key = _checked(base_url), os.environ.get("OPENAI_API_KEY", "").strip()
+        self.url = _checked(base_url)
+        self._variable = "OPENAI_API_KEY" if takes_openai_key(self.url) else "CALIBKIT_API_KEY"
+        self._key = os.environ.get(self._variable, "").strip()
         if not re.fullmatch(r"[!-~]*", self._key):
-            raise CalibkitError("OPENAI_API_KEY holds a character that no key has. Set it again.")
+            raise CalibkitError(
+                f"{self._variable} holds a character that no key has. Set it again."
+            )
         self.requests, self._retries, self._timeout = map(_limit, LIMITS)
         # The client retries timeouts, lost connections, 429 and 5xx, and heeds Retry-After.
         self._client = self._openai.OpenAI(
@@ -48,9 +57,19 @@ class Client:
             api_key=self._key or "none",
             timeout=self._timeout,
             max_retries=self._retries,
+            http_client=self._openai.DefaultHttpxClient(event_hooks={"request": [self._screen]}),
         )
         self._cache = Cache("replies")
         self._chat_dialects = list(_CHAT_DIALECTS)
+
+    def _screen(self, request: Any) -> None:
+        """Remove what OpenAI's client adds from the environment, unless it goes to OpenAI."""
+        if takes_openai_key(str(request.url)):
+            return
+        for name in set(map(str.lower, request.headers)) - _PLAIN_HEADERS:
+            del request.headers[name]
+        if _lies_under(str(request.url), self.url):  # and not where a redirect leads
+            request.headers["Authorization"] = f"Bearer {self._key or 'none'}"
 
     def kept(
         self, path: str, body: Json, read: Callable[[Json], Any], purpose: object, **more: Any
@@ -62,16 +81,20 @@ class Client:
         key = fingerprint([self.url, path, body, purpose])
         if found := self._cache.get(key):
             return json.loads(found)
+        value = self.fresh(path, body, read, **more)
+        self._cache.put({key: json.dumps(value).encode()})
+        return value
+
+    def fresh(self, path: str, body: Json, read: Callable[[Json], Any], **more: Any) -> Any:
+        """`read` of a new reply."""
         reply = self._chat(path, body | more) if "messages" in body else self.ask(path, body)
         try:
-            value = read(reply)
+            return read(reply)
         except (LookupError, TypeError, AttributeError):
             raise Unusable(
                 f"{self.url} gave no usable log-probabilities on {path}. A model gives none while "
                 "it reasons, nor does Ollama on /completions. Try --chat, or another model."
             ) from None
-        self._cache.put({key: json.dumps(value).encode()})
-        return value
 
     def _chat(self, path: str, body: Json) -> Json:
         body = {name: value for name, value in body.items() if name != "max_tokens"}
@@ -133,7 +156,7 @@ class Client:
             )
         if status in (401, 403):  # such replies often quote a part of the key
             kind = CalibkitError if "completions" in url else Refused
-            return kind(f"{url} refused the key (HTTP {status}). Set OPENAI_API_KEY to its key.")
+            return kind(f"{url} refused the key (HTTP {status}). Set {self._variable} to its key.")
         said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
         said = " ".join(str(said).replace(self._key or "\0", "[key]").split())[:200]
         answer = f"{url} answered HTTP {status}, {said!r}"
@@ -147,6 +170,20 @@ class Client:
         )
 
 
+def takes_openai_key(url: str) -> bool:
+    """Whether an address is OpenAI's own, or lies under the user's OPENAI_BASE_URL."""
+    parts, own = urlsplit(url), os.environ.get("OPENAI_BASE_URL", "").strip()
+    theirs = parts.scheme == "https" and f".{parts.hostname}".endswith(".api.openai.com")
+    return theirs or (bool(own) and _lies_under(url, own))
+
+
+def _lies_under(url: str, base: str) -> bool:
+    """Whether an address is on the same server as `base`, and in or beside its /v1."""
+    one, other = urlsplit(url), urlsplit(base.rstrip("/").removesuffix("/v1"))
+    servers = {(u.scheme, u.hostname, u.port or _PORTS.get(u.scheme)) for u in (one, other)}
+    return len(servers) == 1 and f"{one.path}/".startswith(f"{other.path}/")
+
+
 def _checked(base_url: str) -> str:
     try:
         parts = urlsplit(base_url.strip())
@@ -157,7 +194,7 @@ def _checked(base_url: str) -> str:
     if not valid or "@" in parts.netloc or parts.query or parts.fragment:
         raise CalibkitError(
             "Give the server's address as http://HOST:PORT/v1 or https://HOST/v1, with no "
-            "password or query. A key goes in OPENAI_API_KEY."
+            "password or query. A key goes in CALIBKIT_API_KEY, or OpenAI's in OPENAI_API_KEY."
         )
     return parts.geturl().rstrip("/")
 

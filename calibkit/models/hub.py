@@ -47,6 +47,17 @@ def memory_of(device: str) -> int:
     return memory
 
 
+def stamp(name: str) -> tuple[object, ...]:
+    """A value that changes whenever a model's folder does. It is empty for any other name."""
+    files = sorted(Path(name).resolve().iterdir()) if os.path.isdir(name) else []
+    # A copy may keep the time of modification, but not that of the last change.
+    return tuple((f, f.stat().st_mtime_ns, f.stat().st_ctime_ns) for f in files if _is_part(f))
+
+
+def _is_part(path: Path) -> bool:
+    return path.suffix in (".safetensors", ".json", ".model", ".jinja") or path.name == "merges.txt"
+
+
 def read_model(name: str, revision: str | None, dtype: str, device: str) -> LocalModel:
     """Load a model by its name on the Hub, or from its folder."""
     folder = os.path.isdir(name)
@@ -56,6 +67,7 @@ def read_model(name: str, revision: str | None, dtype: str, device: str) -> Loca
             revision = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
         elif not Path(name, "config.json").is_file():
             raise CalibkitError(f"The folder {name} has no config.json. Name a saved model's.")
+        files = stamp(name)
         source: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
         with _quiet():
             config = AutoConfig.from_pretrained(name, **source)
@@ -74,6 +86,13 @@ def read_model(name: str, revision: str | None, dtype: str, device: str) -> Loca
                 **source,
             )
         network.to(device)
+        if folder:
+            # The weights are mapped from their file, so they would change if it were overwritten.
+            for weight in (*network.parameters(), *network.buffers()):
+                weight.data = weight.data.clone()
+            revision = _contents(Path(name))
+        if files != stamp(name):
+            raise CalibkitError(f"The files of {name} changed while they were read. Try again.")
     except CalibkitError:
         raise
     except Exception as error:  # the hub, the network and three file parsers each raise their own
@@ -83,7 +102,7 @@ def read_model(name: str, revision: str | None, dtype: str, device: str) -> Loca
             f"{name} lacks the weights {some(sorted(report['missing_keys']), 3)}, so its scores "
             "would be random. Use a complete causal language model."
         )
-    settings = {"revision": _contents(Path(name)) if folder else str(revision), "dtype": dtype}
+    settings = {"revision": str(revision), "dtype": dtype}
     return LocalModel(name, network, tokenizer, settings)
 
 
@@ -163,7 +182,7 @@ def _contents(folder: Path) -> str:
     """A folder has no revision, so a hash of its model files stands in."""
     digests = {}
     for path in folder.iterdir():
-        if path.suffix in (".safetensors", ".json", ".model") or path.name == "merges.txt":
+        if _is_part(path) and path.suffix != ".jinja":  # a chat template has a hash of its own
             with path.open("rb") as file:
                 digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
     return fingerprint(digests)

@@ -1,5 +1,6 @@
 """A transformers model on this machine."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -42,8 +43,7 @@ class LocalModel:
         self.window: int = limit if limit > 0 else UNSTATED_WINDOW
         self.encoder, self._tokenizer = Encoder(name, tokenizer), tokenizer
         self.chat: Chat | None = None
-        self.parameters: int = network.num_parameters(exclude_embeddings=True)
-        self.on_gpu: bool = network.device.type != "cpu"
+        self._busy = threading.Lock()  # the engine's kept prefix and hooks serve one pass at a time
         self.engine = (PackedEngine if can_pack(config) else PlainEngine)(network.eval())
         if not can_pack(config):
             warn(
@@ -81,21 +81,17 @@ class LocalModel:
 
     def log_probs(self, contexts: Sequence[str], continuations: Sequence[str]) -> Scores:
         """log P(continuation | context) over all its tokens, a row for each context."""
-        return self._score(contexts, continuations, partial(self._sum, False))[0]
-
-    def log_probs_and_hidden(
-        self, contexts: Sequence[str], continuations: Sequence[str]
-    ) -> tuple[Scores, Scores]:
-        scores, hidden = self._score(contexts, continuations, partial(self._sum, True))
-        return scores, hidden.astype(float)
+        return self._score(contexts, continuations, self._sum)[0]
 
     def log_probs_and_states(
         self, contexts: Sequence[str], continuations: Sequence[str], before: str, after: str
-    ) -> tuple[Scores, Scores]:
+    ) -> tuple[Scores, Scores, Scores]:
         opening, short, long = self.encoder.encode([before, "a", "a" + after])
         closing = len(long) - len(short)
         watch = partial(watching, before=opening, after=closing)
-        return self._score(contexts, continuations, partial(self._sum_and_pool, closing), watch)
+        work = partial(self._sum_and_pool, closing)
+        scores, found = self._score(contexts, continuations, work, watch)
+        return scores, np.array([one[0] for one in found]), np.array([one[1] for one in found])
 
     def _score(
         self,
@@ -103,7 +99,7 @@ class LocalModel:
         continuations: Sequence[str],
         work: Callable[[Reader, list[Request]], list[tuple[float, Any]]],
         watch: Callable[[Request], Request] = lambda request: request,
-    ) -> tuple[Scores, Scores]:
+    ) -> tuple[Scores, list[Any]]:
         """The scores, and the states that `work` gives for each context's first request."""
         continuations = as_strings(continuations, required=True)
         width, totals, states = len(continuations), [], []
@@ -112,24 +108,24 @@ class LocalModel:
             requests[::width] = map(watch, requests[::width])
             found = self._each(requests, 1, work)
             totals += [total for total, _ in found]
-            states += [state.copy() for _, state in found[::width] if state is not None]
-        return np.reshape(totals, (-1, width)), np.array(states, dtype=np.float32)
+            states += [state for _, state in found[::width]]
+        return np.reshape(totals, (-1, width)), states
 
-    def _sum(self, hidden: bool, read: Reader, requests: list[Request]) -> list[tuple[float, Any]]:
-        """Each continuation's log-probability and, if asked, the last hidden state before it."""
-        rows = self._read(read, requests)
-        last = rows.hidden.float().cpu().numpy()
-        states = [last[mine[0]] if hidden else None for mine in rows.where]
-        return list(zip(_totals(rows, requests), states, strict=True))
+    def _sum(self, read: Reader, requests: list[Request]) -> list[tuple[float, Any]]:
+        """Each continuation's log-probability, with no states."""
+        return [(total, None) for total in _totals(self._read(read, requests), requests)]
 
     def _sum_and_pool(
         self, after: int, read: Reader, requests: list[Request]
     ) -> list[tuple[float, Any]]:
-        """The same, with several layers' states for the requests that are watched."""
+        """The same, with the last hidden state and the layers' states of each watched request."""
         with layer_outputs(self.engine.network) as outputs:
             rows = self._read(read, requests)
-        pairs = zip(requests, rows.paths, strict=True)
-        states = [pooled(outputs, one, path, after) if one.watched else None for one, path in pairs]
+        last = rows.hidden.float().cpu().numpy()
+        states = [
+            (last[mine[0]].copy(), pooled(outputs, one, path, after)) if one.watched else None
+            for one, mine, path in zip(requests, rows.where, rows.paths, strict=True)
+        ]
         return list(zip(_totals(rows, requests), states, strict=True))
 
     def next_log_probs(self, contexts: Sequence[str]) -> Scores:
@@ -187,7 +183,7 @@ class LocalModel:
         found: dict[int, T] = {}
         while left := [index for index in range(len(requests)) if index not in found]:
             try:
-                with torch.inference_mode():
+                with self._busy, torch.inference_mode():
                     waiting = [requests[index] for index in left]
                     for group, read in self.engine.batches(waiting, more - 1):
                         places = [left[place] for place in group]

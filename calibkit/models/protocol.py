@@ -46,25 +46,16 @@ class GeneratingModel(Model, Protocol):
         """For each context and each rule for the first token, the greedy rest of the line."""
 
 
-class HiddenStateModel(Model, Protocol):
+class StateModel(Model, Protocol):
     """A model that also reveals its hidden states."""
-
-    def log_probs_and_hidden(
-        self, contexts: Sequence[str], continuations: Sequence[str]
-    ) -> tuple[Scores, Scores]:
-        """`log_probs` and, from the same pass, the last hidden state at each context's end."""
-
-
-class LayerStateModel(Model, Protocol):
-    """A model that also reveals the hidden states of several layers."""
 
     def log_probs_and_states(
         self, contexts: Sequence[str], continuations: Sequence[str], before: str, after: str
-    ) -> tuple[Scores, Scores]:
-        """`log_probs` and, from the same pass, eight states side by side for each context.
+    ) -> tuple[Scores, Scores, Scores]:
+        """`log_probs` and, from the same pass, the last hidden state and eight layers' states.
 
-        Four are at its end, and four are means over its input, which stands between the texts
-        `before` and `after`.
+        The last hidden state is that at the context's end. Of the eight, which stand side by side,
+        four are there too, and four are means over the input between `before` and `after`.
         """
 
 
@@ -101,13 +92,8 @@ def generates(model: Model) -> TypeGuard[GeneratingModel]:
     return hasattr(model, "next_log_probs")
 
 
-def reveals_hidden(model: Model) -> TypeGuard[HiddenStateModel]:
+def reveals_states(model: Model) -> TypeGuard[StateModel]:
     """Whether a model reveals its hidden states."""
-    return hasattr(model, "log_probs_and_hidden")
-
-
-def reveals_states(model: Model) -> TypeGuard[LayerStateModel]:
-    """Whether a model reveals the hidden states of several layers."""
     return hasattr(model, "log_probs_and_states")
 
 

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -111,13 +112,9 @@ class Routes:
         bare = context.rstrip(" ")
         labels = [context[len(bare) :] + label for label in labels]
 
-        def after(said: str) -> Iterator[Alternatives]:
-            body = {"messages": json.loads(bare)} if self.chat else {"prompt": bare + said}
-            return self._alternatives(body, lambda t: any(t in label for label in labels), labels)
-
         def rest(label: str, said: str, length: int | None) -> float | None:
             """A split counts only if the server reads each piece as exactly one more token."""
-            for found, now in after(said):
+            for found, now in self._after(bare, said, labels):
                 if said and now is None:
                     warn(f"{self.server.url} counts no tokens, so how {label!r} splits is a guess.")
                 elif said and now != (length or 0) + 1:
@@ -141,6 +138,39 @@ class Routes:
             row.append(total)
         return row
 
+    def length(self, context: str, labels: list[str], echo: bool) -> int | None:
+        """The tokens that the server read of a context. For one that was scored, it is cached."""
+        bare = context.rstrip(" ")
+        if echo:
+            return len(self._echo(bare, _echoed_tokens))
+        return next(self._after(bare, "", [context[len(bare) :] + one for one in labels]))[1]
+
+    def likeliest(self) -> dict[str, float]:
+        """The model's next tokens after a fixed text of ours, asked anew. Empty if it will not."""
+        text = "The first word that comes to mind is"
+        body: Json = (
+            {"messages": [{"role": "user", "content": text}]} if self.chat else {"prompt": text}
+        )
+        for count in (COUNTS[0], FEWEST):
+            with suppress(Refused, Unusable):
+                path, request = self._request(body, count)
+                listed = self.server.fresh(path, request, lambda r: _entries(r)[0][2], **self._more)
+                return {str(token): value for token, value in listed[::-1] if _known(value)}
+        return {}
+
+    def _after(self, context: str, said: str, labels: list[str]) -> Iterator[Alternatives]:
+        """The alternatives once a part of a label has been `said`."""
+        body = {"messages": json.loads(context)} if self.chat else {"prompt": context + said}
+        return self._alternatives(body, lambda t: any(t in label for label in labels), labels)
+
+    def _request(self, body: Json, count: int) -> tuple[str, Json]:
+        if "messages" in body:
+            return "/chat/completions", self._base | body | {
+                "logprobs": True,
+                "top_logprobs": count,
+            }
+        return "/completions", self._base | body | {"logprobs": count}
+
     def _alternatives(
         self, body: Json, wanted: Callable[[str], bool], purpose: object, by_id: bool = False
     ) -> Iterator[Alternatives]:
@@ -157,10 +187,7 @@ class Routes:
         def ask(count: int) -> Any:
             if count in self._refused:
                 raise Refused
-            path, top = "/completions", {"logprobs": count}
-            if "messages" in body:
-                path, top = "/chat/completions", {"logprobs": True, "top_logprobs": count}
-            request = path, self._base | body | top, read, [self.identity, purpose]
+            request = *self._request(body, count), read, [self.identity, purpose]
             try:
                 return self.server.kept(*request, **self._more)
             except Unusable:

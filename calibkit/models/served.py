@@ -16,9 +16,13 @@ from calibkit.files import fingerprint
 from calibkit.models.client import Client, Json
 from calibkit.models.protocol import Chat, as_strings
 from calibkit.models.routes import Routes
+from calibkit.models.witness import Witness
 
 UNSTATED_WINDOW = 1_000_000
-"""Where a server states no window, nothing is shortened and the server refuses what is too long."""
+"""Where a server states no window, nothing is shortened, and a prompt that it cuts is an error."""
+
+SHORT_PROMPT = 200
+"""No server cuts a prompt of so few bytes."""
 
 _CONTROL = re.compile(r"<\|[^|\s]+\|>|</?s>|<[be]os>|<(start|end)_of_turn>|\[/?INST\]")
 
@@ -29,6 +33,7 @@ class ServedModel:
     def __init__(self, name: str, base_url: str, revision: str | None, chat: bool) -> None:
         self.name, self._server, self._revision = name, Client(base_url), revision
         self.chat = Chat(partial(json.dumps, ensure_ascii=False), "", None) if chat else None
+        self.begin_job()
 
     def __repr__(self) -> str:
         return f"<model {self.name} at {self._server.url}>"
@@ -60,10 +65,25 @@ class ServedModel:
     def _context_size(props: Json) -> int | None:
         return (props.get("default_generation_settings") or {}).get("n_ctx")
 
+    def begin_job(self) -> None:
+        """Forget what the server has said of its model, which may have been replaced since."""
+        for name in ("window", "settings", "_card", "_witness", "_routes", "_route", "_tokenizes"):
+            vars(self).pop(name, None)
+        self._most_checked: tuple[float, ...] = (0, 0, 0)
+
     @cached_property
     def settings(self) -> Mapping[str, str]:
+        stated, number = self._stated, self._witness.number
+        return stated | ({"revision": f"{stated['revision']}+{number}"} if number else {})
+
+    @property
+    def _stated(self) -> dict[str, str]:
         found = {"revision": self._revision or fingerprint(self._card), "server": self._server.url}
         return found | ({"chat": "the server's"} if self.chat else {})
+
+    @cached_property
+    def _witness(self) -> Witness:
+        return Witness([self.name, self._stated], self._routes_as(None).likeliest)
 
     @cached_property
     def _card(self) -> Json:
@@ -81,8 +101,11 @@ class ServedModel:
 
     @cached_property
     def _routes(self) -> Routes:
+        return self._routes_as(dict(self.settings))
+
+    def _routes_as(self, identity: object) -> Routes:
         vllm = bool(self._card.get("max_model_len"))
-        return Routes(self._server, self.name, dict(self.settings), bool(self.chat), vllm)
+        return Routes(self._server, self.name, identity, bool(self.chat), vllm)
 
     @cached_property
     def _route(self) -> Callable[[str, list[str]], list[float]]:
@@ -117,7 +140,36 @@ class ServedModel:
             contexts = [_CONTROL.sub(lambda m: f"{m[0][0]}\u200b{m[0][1:]}", c) for c in contexts]
         distinct = list(dict.fromkeys(contexts))
         rows = dict(zip(distinct, self._each(lambda c: route(c, labels), distinct), strict=True))
+        self._witness.note()
+        if self.window == UNSTATED_WINDOW and route in (self._routes.by_echo, self._routes.by_text):
+            self._check_whole(distinct, labels)
         return np.array([rows[context] for context in contexts]).reshape(-1, len(labels))
+
+    def _check_whole(self, contexts: list[str], labels: list[str]) -> None:
+        """Stop if the server has cut a prompt: it then counts no more tokens for a longer one.
+
+        Those likeliest to be cut are tried, unless a more extreme one has passed in this job.
+        """
+        length = partial(
+            self._routes.length, labels=labels, echo=self._route == self._routes.by_echo
+        )
+        counts = {one: length(one) for one in contexts if len(one.encode()) > SHORT_PROMPT}
+        sizes = {c: (len(c.encode()), len(c.encode()) / n, n) for c, n in counts.items() if n}
+        # The most bytes, the most bytes for each token read, and the most tokens read.
+        most = tuple(map(max, zip(self._most_checked, *sizes.values(), strict=True)))
+        records = [n for n in range(3) if most[n] > self._most_checked[n]]
+        for context in {next(c for c in sizes if sizes[c][n] == most[n]) for n in records}:
+            opening = '"content": "' if self.chat else ""
+            longer = context.replace(opening, opening + "One more sentence comes first. ", 1)
+            if (length(longer) or 0) <= sizes[context][2]:
+                self._witness.discard()
+                self.begin_job()
+                raise CalibkitError(
+                    f"{self._server.url} cuts long prompts without saying so: it read only "
+                    f"{sizes[context][2]:,} tokens of one. Raise its context length (in Ollama, "
+                    "OLLAMA_CONTEXT_LENGTH), or show fewer examples with shots= or --shots."
+                )
+        self._most_checked = most
 
     def _as_conversation(self, context: str) -> str:
         """A plain string is one turn of the user's."""

@@ -15,7 +15,7 @@ from calibkit.own_data.summary import summary
 from calibkit.tables import check_fits
 
 _HOW_TO_SAMPLE = (
-    f'They have "sample" in the column {RECORD}. Type in your label column, or add one named '
+    f'Its rows have "sample" in the column {RECORD}. Type in your label column, or add one named '
     '"label", and give the file back.'
 )
 MOST_PROMPTS = 1000

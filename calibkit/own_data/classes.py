@@ -2,7 +2,6 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -10,7 +9,7 @@ from itertools import combinations
 from typing import Any
 
 from calibkit.errors import CalibkitError, counted, some, warn
-from calibkit.prompts import canonical, tidy
+from calibkit.prompts import canonical, spellings, tidy
 from calibkit.tables.table import NUMBER
 
 MAX_CLASSES, USUAL_CLASSES = 500, 100
@@ -104,10 +103,10 @@ def find_classes(
     Each is in its commonest spelling.
     """
     spelling: dict[str, str] = {}
-    for cell, _ in Counter(cells).most_common():
-        if key := canonical(cell):
+    for key, cell in spellings(cells).items():
+        if key:
             neat = key if NUMBER.fullmatch(key) else tidy(cell)
-            spelling.setdefault(key, cell if neat == cell else neat)  # a number stays a number
+            spelling[key] = cell if neat == cell else neat  # a number stays a number
     _check_labels(spelling, named_classes(given, known))
     found = {canonical(code): code for code in known} | dict(sorted(spelling.items()))
     pairs = [(code, []) for code in found.values()] if given is None else _parse(given)

@@ -29,7 +29,9 @@ class Columns(NamedTuple):
     def describe(self, table: Table) -> str:
         """A line that tells the user which were taken."""
         texts = some([repr(table.header[index]) for index in self.fields])
-        labels = "no labels" if self.label is None else f"labels from {table.header[self.label]!r}"
+        labels = (
+            "no label column" if self.label is None else f"labels from {table.header[self.label]!r}"
+        )
         return f"{table.name}: {counted(len(table.rows), 'row')}, text from {texts}, {labels}."
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from calibkit.calibration import prior_shares
-from calibkit.errors import CalibkitError, some, warn
+from calibkit.errors import CalibkitError, counted, some, warn
 from calibkit.own_data import columns
 from calibkit.own_data.classes import (
     Classes,
@@ -22,8 +22,8 @@ from calibkit.own_data.returned import Returned, returned
 from calibkit.prompts import TEMPLATE, Prompt, canonical
 from calibkit.tables import Table
 
-Amend = Callable[[list[Values], list[Entry]], list[Entry]]
-"""Takes a table's texts and entries, and gives the entries with labels from elsewhere."""
+Amend = Callable[[Table, int | None, Collection[str], list[Values], list[Entry]], list[Entry]]
+"""Adds labels from elsewhere, given a table, its label column, classes, texts and entries."""
 
 
 class Labelled(NamedTuple):
@@ -69,6 +69,11 @@ class Dataset:
     marked: list[Labelled] | None
     """If the examples' table is an output of ours, the examples of the prompt that it came from."""
 
+    @property
+    def label_column(self) -> str:
+        """The name of the input's label column, which is empty if it has none."""
+        return dict(self.roles).get("label", "")
+
     @cached_property
     def fair(self) -> list[Labelled]:
         """The labelled texts that may serve to measure accuracy."""
@@ -98,6 +103,12 @@ def read_dataset(options: Options, amend: Amend | None = None) -> Dataset:
     pool = _labelled(source, texts, entries, classes) if source else {}
     if source and not pool and not old and theirs.label is not None:
         raise CalibkitError(f"{source.name} has no labelled text. Check --label-column.")
+    if source and old and old.roles["taught"]:
+        warn(
+            f"{source.name} was classified with examples from another table, and holds only "
+            f"{counted(len(pool), 'label')} itself. To learn from both, give it as the input, and "
+            "the other as the examples."
+        )
     fair = {identity(texts[row]) for row, one in enumerate(entries) if one.fair}
     shown = dict.fromkeys(identity(texts[row]) for _, row in marked)
     if source is not table:
@@ -131,13 +142,16 @@ def read_dataset(options: Options, amend: Amend | None = None) -> Dataset:
         pool=[labelled[key] for key in pool],
         teaches=source is table or back is not None,
         returned=back,
-        roles=_roles(table, mine, prompt.fields),
+        roles=_roles(table, mine, prompt.fields, taught=source is not None and source is not table),
         marked=[labelled[key] for key in shown if key in pool] if old else None,
     )
 
 
-def _roles(table: Table, mine: columns.Columns, fields: list[str]) -> list[tuple[str, str]]:
+def _roles(
+    table: Table, mine: columns.Columns, fields: list[str], taught: bool
+) -> list[tuple[str, str]]:
     roles = [("text", n) for name, n in zip(fields, mine.fields, strict=True) if name == "text"]
+    roles += [("taught", mine.fields[0])] * taught
     roles += [("spill", n) for first, rest in table.spill.items() for n in (first, *rest)]
     if mine.label is None:
         theirs = [n for n in range(len(table.header)) if n not in table.ours]
@@ -168,7 +182,7 @@ def _entries(
         entries = back.entries(cells, texts)
     else:
         entries = [Entry(cell, cell, fair=bool(canonical(cell))) for cell in cells]
-    entries = amend(texts, entries) if amend else entries
+    entries = amend(table, column, named, texts, entries) if amend else entries
     # The random sample counts only when whole, or it would hold just the rows that were wrong.
     sample = [one for one in entries if one.sample and canonical(one.label)]
     if sample and len(sample) >= sample[0].sample:

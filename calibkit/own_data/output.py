@@ -131,8 +131,10 @@ def keeping(out: PathLike, job: Options | None = None, corrected: bool = False) 
 
 def _how_to_give_back(kept: str, out: str, job: Options, source: str) -> str:
     examples = next((str(one) for one in job.files if os.path.realpath(one) != source), kept)
-    again = command_line(["calibkit", "classify", kept, "--examples", examples, "--out", out])
-    return f" To use its corrections, give it back: {again}"
+    again = ["calibkit", "classify", kept, "--examples", examples, "--out", out]
+    if job.sheet is not None and kept.lower().endswith(".xlsx"):
+        again += ["--sheet", str(job.sheet)]
+    return f" To use its corrections, give it back with your other flags: {command_line(again)}"
 
 
 def _digest(path: Path) -> str:

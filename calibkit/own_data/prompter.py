@@ -50,7 +50,7 @@ class Prompter:
         pool, shots, marked = self.data.pool, self.options.shots, self.data.marked
         if marked is not None and self.method.learns and shots in (None, len(marked)):
             self.options.say(
-                f"The prompt keeps its {counted(len(marked), 'example')} from before. "
+                f"The prompt has {counted(len(marked), 'example')}, the same as before. "
                 "For another prompt, give --shots another number."
             )
             return marked

@@ -79,8 +79,9 @@ def _row(found: Diagnosis, name: str) -> str:
         return "uncalibrated"
     if method and method.learns:
         return f"{learnt_from(found.labels)} ({name})"
-    even = ", which assumes an even mix" if method and method.assumes_even_mix else ""
-    return f"{'learnt from further labels' if name == 'hidden' else 'calibrated'} ({name}{even})"
+    if method is None or name == "contextual":
+        return f"calibrated ({name})"
+    return f"{name} (assumes an even mix)" if method.assumes_even_mix else name
 
 
 def rarely_said(words: pd.DataFrame) -> list[str]:
@@ -99,7 +100,8 @@ def verdict(found: Diagnosis) -> str:
     right, guess = metrics.accuracy(found.answers[found.method] == gold), np.bincount(gold).max()
     figures = (
         f"About {right.value:.0%} of the answers are right (very likely between {right.low:.0%} "
-        f"and {right.high:.0%}). Always giving the commonest class would get {guess / rows:.0%}."
+        f"and {right.high:.0%}), in a test on {rows} of your labelled rows. Always giving the "
+        f"commonest class would get {guess / rows:.0%}."
     )
     if right.low > guess / rows:
         return f"The model does clearly better than guessing. {figures}"

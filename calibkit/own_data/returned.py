@@ -1,7 +1,7 @@
 """An output of `classify` that comes back: which columns are ours, and which cells were typed."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import chain
 
@@ -23,8 +23,12 @@ from calibkit.prompts import canonical
 from calibkit.tables import Table
 from calibkit.tables.write import unmarked
 
-_ROLES = ("text", "spill", "label", "empty")
-"""What the user's columns were to us. An empty one may since have been filled with labels."""
+_ROLES = ("text", "spill", "label", "empty", "taught")
+"""What the user's columns were to us.
+
+An empty one may since have been filled with labels. A text is taught if the examples for it were
+in another table.
+"""
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,8 @@ class Returned:
         self._check_order(texts)
         predicted, final = (self.table.column(self.columns[n]) for n in ("predicted", "final"))
         self._check_classes(predicted, final)
+        for field, cells in (("given", given), ("predicted", predicted), ("final", final)):
+            self._check_shuffle(field, cells)
         entries = list(map(_entry, self.records, given, predicted, final))
         if lines := [n for n, one in zip(self.table.lines, entries, strict=True) if one is None]:
             raise CalibkitError(
@@ -74,6 +80,32 @@ class Returned:
                 f"{self.table.name}, line {some(lines, 5)}: our columns belong to another row's "
                 "text, as if some columns had been sorted without the others. Undo that sort, and "
                 "sort with all the columns selected."
+            )
+
+    def _check_shuffle(self, field: str, cells: list[str]) -> None:
+        """Refuse a column of labels that holds what it held, but in other rows.
+
+        Corrections may cancel out too, but they hardly touch the rows that had labels already.
+        """
+        rows = [
+            (one, label_tag(cell)) for one, cell in zip(self.records, cells, strict=True) if one
+        ]
+        then, now = Counter(getattr(one, field) for one, _ in rows), Counter(t for _, t in rows)
+        moved = [one for one, tag in rows if tag != getattr(one, field)]
+        by_chance = 1 - sum(count**2 for count in then.values()) / max(len(rows), 1) ** 2
+        labelled = sum(one.entry.fair for one, _ in rows)
+        overruled = sum(one.entry.fair for one in moved)
+        same_values = (then - now).total() <= (0.2 * len(moved) if labelled else 0)
+        if (
+            same_values
+            and len(moved) >= max(10, by_chance * len(rows) / 2)
+            and overruled >= by_chance * labelled / 2
+        ):
+            raise CalibkitError(
+                f"{self.table.name}: {len(moved):,} cells under "
+                f"{'the label column' if field == 'given' else field} have changed places, as if "
+                "it had been sorted without the others. Undo that sort. If you did type them all, "
+                "give the file back with half of them first."
             )
 
     def _check_classes(self, predicted: list[str], final: list[str]) -> None:

@@ -12,6 +12,7 @@ from calibkit.errors import counted
 from calibkit.own_data import trust
 from calibkit.own_data.classify import Classified
 from calibkit.own_data.prompter import Prompter
+from calibkit.own_data.record import identity
 
 
 class Part(NamedTuple):
@@ -30,8 +31,9 @@ def summary(found: Classified, quick: bool, how_to_sample: str) -> list[Part]:
     if todo := sum(found.prompter.data.gold[row] < 0 for row in found.sample):
         parts.append(
             Part(
-                f"For an estimate of accuracy, label the {counted(todo, 'row')} that we drew at "
-                f"random, even where the prediction is right. {how_to_sample}"
+                f"An estimate of accuracy needs {trust.ENOUGH_ROWS} labels to test on. Label the "
+                f"{counted(todo, 'row')} still open in our random sample, even where the "
+                f"prediction is right. {how_to_sample}"
             )
         )
     return [*parts, _mix(found), *([_whole_job(found.prompter)] if quick else [])]
@@ -71,7 +73,8 @@ def _accuracy(found: Classified) -> Iterator[Part]:
         yield Part(
             "Every labelled row is needed as an example, so none is left to measure accuracy."
         )
-    if reviewed := len(found.prompter.data.reviewed):
+    data = found.prompter.data
+    if reviewed := len(data.reviewed - {identity(data.inputs[row]) for row in found.sample}):
         yield Part(
             f"Not tested: {counted(reviewed, 'label')} from reviewing. Doubtful rows are harder "
             "than the rest, so they would make the figures too low."

@@ -66,7 +66,11 @@ def migrate(table: Table) -> Findings | None:
     spilled = sum(any(row[last + 1 : first]) for row in table.rows)
     spill = list(range(last, first)) if 0 < spilled <= len(table.rows) / 2 else []
     empty = [n for n in range(first) if not all(table.column(n))]
-    return columns, {"text": [], "spill": spill, "label": label, "empty": empty}, records
+    return (
+        columns,
+        {"text": [], "taught": [], "spill": spill, "label": label, "empty": empty},
+        records,
+    )
 
 
 def _columns(table: Table, named: list[int], letters: str) -> tuple[dict[str, int], Scores]:

@@ -5,14 +5,18 @@ Labels are kept by their rows' texts, so they still apply when the input is sort
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from calibkit.errors import CalibkitError, counted, warn
+from calibkit.errors import CalibkitError, counted, some, warn
 from calibkit.files import fingerprint, ignored_folder, name_of, replacing
 from calibkit.own_data.classify import Classified
+from calibkit.own_data.dataset import Dataset
 from calibkit.own_data.record import Entry, Values, identity, label_tag
+from calibkit.prompts import canonical
+from calibkit.tables import Table
 
 FOLDER = Path("my_tables")
 """Uploads, working files and results are kept here, so that no label is lost with the kernel."""
@@ -22,13 +26,20 @@ Settings = dict[str, bool | int | str]
 
 
 class Choice(BaseModel):
-    """A label that was chosen for a text, whose cell in the label column then held `given`."""
+    """A label that was chosen for a text, whose cell in the label `column` then held `given`."""
 
     text: Values
     label: str
+    """If it is empty, any correction of that text is undone."""
+
     given: str
+    column: str = ""
     fair: bool = False
     """Whether it may serve to measure accuracy, as those of a whole random sample do."""
+
+    def stands(self, entry: Entry) -> bool:
+        """Whether the row's label column has no newer label."""
+        return label_tag(entry.given) in map(label_tag, ("", self.given, self.label))
 
 
 class Work(BaseModel):
@@ -45,24 +56,60 @@ class Work(BaseModel):
     sample: list[Values] = []
     """The random sample that the last result asked to have labelled."""
 
-    def amend(self, texts: list[Values], entries: list[Entry]) -> list[Entry]:
-        """A table's entries with the chosen labels, unless its label column has a newer one."""
-        choices, used, amended = {identity(one.text): one for one in self.choices}, set(), []
-        sample = set(map(identity, self.sample))
+    @property
+    def labels(self) -> list[Choice]:
+        """The choices that give a label."""
+        return [one for one in self.choices if one.label]
+
+    def knows(self, table: Table) -> bool:
+        """Whether a table has any text of this work, and so is not another of the same name."""
+        texts = {
+            identity(text)[0]
+            for text in (*self.examples, *self.sample, *(one.text for one in self.choices))
+        }
+        return not texts or any(not texts.isdisjoint(identity(row)) for row in table.rows)
+
+    def for_column(self, table: Table, column: str) -> dict[Values, Choice]:
+        """By their texts' `identity`, the choices that were not made for another of the columns."""
+        mine = [
+            one for one in self.choices if one.column == column or one.column not in table.header
+        ]
+        return {identity(one.text): one for one in mine}
+
+    def amend(
+        self,
+        table: Table,
+        column: int | None,
+        classes: Collection[str],
+        texts: list[Values],
+        entries: list[Entry],
+    ) -> list[Entry]:
+        """A table's entries with the chosen labels, and with the random sample marked."""
+        choices = self.for_column(table, "" if column is None else table.header[column])
+        sample, used, amended = set(map(identity, self.sample)), set(), []
         for key, entry in zip(map(identity, texts), entries, strict=True):
             choice = choices.get(key)
-            if choice and label_tag(entry.given) in map(
-                label_tag, ("", choice.given, choice.label)
+            if (
+                choice
+                and choice.stands(entry)
+                and (not classes or canonical(choice.label) in {"", *classes})
             ):
                 used.add(key)
-                corrected = label_tag(choice.label) != label_tag(entry.given)
-                entry = entry._replace(label=choice.label, checked=True, corrected=corrected)
-                entry = entry._replace(fair=entry.fair or choice.fair)
+                label = choice.label or entry.given
+                entry = entry._replace(
+                    label=label,
+                    fair=bool(label) and (entry.fair or choice.fair),
+                    checked=bool(choice.label),
+                    corrected=label_tag(label) != label_tag(entry.given),
+                )
             amended.append(entry._replace(sample=len(sample)) if key in sample else entry)
-        if unused := [one.text[0][:40] for key, one in choices.items() if key not in used]:
+        if unused := [
+            repr(c.text[0][:40]) for key, c in choices.items() if c.label and key not in used
+        ]:
             warn(
-                f"Kept but not used: {counted(len(unused), 'label')} of yours, such as that of "
-                f"{unused[0]!r}. The file no longer has the text, or has a newer label for it."
+                f"Kept but not used: {counted(len(unused), 'label')} of yours, for "
+                f"{some(unused, 3)}. The file no longer has the text or the class, or has a newer "
+                "label for it."
             )
         return amended
 
@@ -75,7 +122,7 @@ class WorkingFile:
         place = whole.relative_to(here) if whole.is_relative_to(here) else whole
         name = re.sub(r"\W+", "_", f"{name_of(source)} {sheet}".strip())[:40]
         self.folder = FOLDER / f"{name}_{fingerprint([os.fspath(place), sheet])[:8]}"
-        self.path = self.folder / "work.json"
+        self.path, self.sheet = self.folder / "work.json", sheet
 
     def read(self) -> Work:
         """What it holds, which is nothing at first."""
@@ -97,14 +144,15 @@ class WorkingFile:
         ignored_folder(FOLDER)
         return ignored_folder(self.folder) / name
 
-    def choose(self, text: Values, label: str, given: str) -> None:
-        """Save a text's label. An empty one undoes the choice."""
-        work = self.read()
-        same = [one for one in work.choices if identity(one.text) == identity(text)]
-        work.choices = [one for one in work.choices if one not in same]
-        if label:
-            fair = any(one.fair for one in same)
-            work.choices.append(Choice(text=text, label=label, given=given, fair=fair))
+    def choose(self, data: Dataset, row: int, label: str) -> None:
+        """Save a row's label. An empty one undoes its correction."""
+        work, text = self.read(), data.inputs[row]
+        old = work.for_column(data.table, data.label_column).get(identity(text))
+        new = Choice(
+            text=text, label=label, given=data.entries[row].given, column=data.label_column
+        )
+        new.fair = bool(label and old and old.fair)
+        work.choices = [*(one for one in work.choices if one is not old), new]
         self._write(work)
 
     def remember(self, found: Classified, settings: Settings) -> None:
@@ -113,8 +161,11 @@ class WorkingFile:
         work.settings, work.examples = settings, [one.values for one in found.prompter.shown]
         work.sample = [data.inputs[row] for row in sorted(found.sample)]
         fair = {identity(one.values) for one in data.fair}
-        for choice in work.choices:
-            choice.fair |= identity(choice.text) in fair
+        for key, choice in work.for_column(data.table, data.label_column).items():
+            choice.column, choice.fair = (
+                data.label_column or choice.column,
+                choice.fair or key in fair,
+            )
         self._write(work)
 
     def _write(self, work: Work) -> None:

@@ -4,18 +4,26 @@ import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from calibkit.errors import CalibkitError, counted, some, unknown
-from calibkit.files import PathLike, data_path, name_of
-from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt, canonical
+from calibkit.files import PathLike, data_path, fingerprint, name_of
+from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt, canonical, spellings
 from calibkit.tasks.readers import READERS, fetch, lama_templates, shuffled
 from calibkit.tasks.task import Format, Task
 
-__all__ = ["PAPER_TASKS", "Task", "load_task", "make_task", "outline_task", "task_names"]
+__all__ = [
+    "PAPER_TASKS",
+    "Task",
+    "load_task",
+    "make_task",
+    "outline_task",
+    "source_of_rows",
+    "task_names",
+]
 
 PAPER_TASKS = (
     *("sst2", "agnews", "trec", "dbpedia", "rte", "cb"),
@@ -40,13 +48,13 @@ class _Download(BaseModel):
 class Definition(_Wording):
     """The keys of a task file."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: Literal[1] = 1
     reader: str = "table"
     files: dict[str, str | _Download] = {}
     codes: dict[str, Any] = {}
     formats: dict[str, _Wording] = {}
     content_free: list[str] = list(CONTENT_FREE)
-    max_tokens: PositiveInt = 5
+    max_tokens: PositiveInt | None = None
     top_k: PositiveInt = 100
     slot: str = ""
     strip_premise: bool = False
@@ -105,6 +113,18 @@ def outline_task(name: str, formats: Iterable[str]) -> Task:
     return Task(name, pd.DataFrame(), pd.DataFrame(), wording, tuple(spec.content_free))
 
 
+def source_of_rows(name: str) -> str:
+    """A hash of all that decides a named task's rows and their answers. It downloads nothing."""
+    path, spec = read_definition(name)
+    own = [
+        (path.parent / one).read_text("utf-8")
+        for one in spec.files.values()
+        if isinstance(one, str)
+    ]
+    wording = {*_Wording.model_fields, "formats", "content_free"}
+    return fingerprint([spec.model_dump(exclude=wording, exclude_defaults=True), own])
+
+
 def make_task(
     train: pd.DataFrame,
     test: pd.DataFrame,
@@ -141,7 +161,9 @@ def make_task(
             raise CalibkitError(f'{split} must be a DataFrame with one column named "label".')
         tables.append(rows.rename(columns=str).map(_as_text).reset_index(drop=True))
     if labels is None:
-        found = pd.concat([train["label"], test["label"]]).dropna().unique()
+        cells = pd.concat([train["label"], test["label"]]).dropna()
+        usual = spellings(map(_as_text, cells)).values()
+        found = {_as_text(one): one for one in cells.unique() if _as_text(one) in usual}.values()
         labels = sorted(found, key=lambda label: (isinstance(label, str), label))
     words = labels.items() if isinstance(labels, Mapping) else [(c, _as_text(c)) for c in labels]
     prompt = Prompt(template, {_as_text(label): word for label, word in words}, instruction)
@@ -165,7 +187,7 @@ def read_definition(name: PathLike) -> tuple[Path, Definition]:
     content = _read_toml(path)
     if isinstance(content.get("formats"), str):  # borrowed from another task's file
         content["formats"] = _read_toml(path.parent / content["formats"]).get("formats", {})
-    if content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+    if isinstance(version := content.get("format_version"), int) and version > FORMAT_VERSION:
         raise CalibkitError(f"{path} has a newer format_version. Upgrade calibkit to read it.")
     try:
         spec = Definition.model_validate(content)
@@ -205,11 +227,27 @@ def _formats(spec: Definition) -> dict[str, Format]:
     for name, change in ({"default": _Wording()} | spec.formats).items():
         settings = default | change.model_dump(exclude_unset=True)
         if isinstance(change.labels, list) and len(change.labels) == len(classes):
-            settings["labels"] = dict(zip(classes, change.labels, strict=True))
+            settings["labels"] = _words_by_class(name, change.labels, Prompt(**default))
+        elif isinstance(change.labels, dict) and set(change.labels) == set(classes):
+            settings["labels"] = {one: change.labels[one] for one in classes}
         formats[name] = {None: Prompt(**settings)}
         if list(formats[name][None].words) != classes:
             raise CalibkitError(f"The format {name} needs a word for each of {some(classes)}.")
     return formats
+
+
+def _words_by_class(form: str, words: list[Any], default: Prompt) -> dict[str, Any]:
+    """A format's list of words follows the classes, unless it has their own in another order."""
+    owners = {canonical(w): c for c, synonyms in default.words.items() for w in (*synonyms, c)}
+    named = [owners.get(canonical(word)) if isinstance(word, str) else None for word in words]
+    if set(named) == set(default.words):
+        return {one: words[named.index(one)] for one in default.words}
+    if any(owner not in (None, one) for owner, one in zip(named, default.words, strict=True)):
+        raise CalibkitError(
+            f"The format {form} lists a class's word in another class's place. Say which is "
+            f'which, as in labels = {{ "{next(iter(default.words))}" = "…" }}.'
+        )
+    return dict(zip(default.words, words, strict=True))
 
 
 def _checked(
@@ -245,7 +283,8 @@ def _checked(
             found = [known.get(one) or known.get(canonical(one), one) for one in rows["label"]]
             rows = rows.assign(label=found)
         else:
-            rows = rows.assign(label=[str(codes.get(label, label)) for label in rows["label"]])
+            answers = (label.strip() for label in rows["label"])
+            rows = rows.assign(label=[str(codes.get(answer, answer)) for answer in answers])
         if classes and (strays := sorted(set(rows["label"]) - set(classes))):
             raise CalibkitError(
                 f"{where} has the labels {some(strays)}, which are not among {some(classes)}. "

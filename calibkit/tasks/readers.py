@@ -91,8 +91,10 @@ def by_split(read: Callable[[Files, str, Spec], Rows]) -> Reader:
 def table(files: Files, split: str, spec: Spec) -> Rows:
     """Any table with a header that `read_table` reads."""
     found = load_table(files[split], header=True)
-    for row in found.rows:
-        yield dict(zip(found.header, map(str, row), strict=True))
+    whole = {found.header[index]: found.texts(index) for index in found.spill}
+    for number, row in enumerate(found.rows):
+        cells = dict(zip(found.header, map(str, row), strict=True))
+        yield cells | {name: texts[number] for name, texts in whole.items()}
 
 
 def sst2(files: Files, split: str, spec: Spec) -> Rows:

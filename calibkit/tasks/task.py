@@ -33,8 +33,11 @@ class Task:
     test: pd.DataFrame = field(repr=False)
     formats: Mapping[str, Format] = field(repr=False)
     content_free: tuple[str, ...] = CONTENT_FREE
-    max_tokens: int = 5
-    """The length of an open answer. At 1, only rows whose answer is one token are used."""
+    max_tokens: int | None = None
+    """The length of an open answer, by default enough for those of the training rows.
+
+    At 1, only rows whose answer is one token are used.
+    """
 
     top_k: int = 100
     """How many candidates for an open answer's first token are calibrated."""

@@ -15,6 +15,7 @@ from calibkit import findings, plots
 from calibkit.chart import Chart
 from calibkit.errors import CalibkitError
 from calibkit.experiments import Record
+from calibkit.experiments.conditions import check_alike
 from calibkit.experiments.summary import pair_of, source_of
 from calibkit.widgets.panel import with_still
 
@@ -47,6 +48,8 @@ def every_prompt(orders: pd.DataFrame, formats: pd.DataFrame, calibrated: bool =
     """A dot for each example set, order and format, and a switch that calibrates them all."""
     drawn = orders[orders["order"] == orders["order"].iloc[0]]
     groups = {"Example sets": drawn, "Orders": orders, "Formats": formats}
+    for runs in (orders, formats):
+        check_alike(runs)
     source = source_of(pd.concat([orders, formats]))
     data = {
         "question": "How far does accuracy move with the prompt?",

@@ -4,6 +4,7 @@ Every result is made from the input and its working file, so the panel itself ho
 """
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -49,7 +50,7 @@ _FRESH = {"text_column": FOUND, "label_column": FOUND, "labels": "", "shots": ""
 """The controls that describe one table, and so start afresh with another."""
 
 _HINT = "Upload a table, and press Classify. Then label the doubtful rows, and download the result."
-_OUTDATED = "Out of date: something has changed since this result. Press Classify."
+_OUTDATED = "Out of date: something has changed since this result. Press Classify or Learn."
 _HOW_TO_SAMPLE = f"To list them, choose “{review.SAMPLE}” under “Show”."
 
 
@@ -112,10 +113,13 @@ class TablePanel(Panel):
 
     def _refresh_notices(self) -> None:
         """Say where the work is kept, and whether the result is current."""
-        self.kept.value, seen = "", self.work is not None and self.work.path.exists()
+        self.kept.value, seen = (
+            "",
+            self._known and self.work is not None and self.work.path.exists(),
+        )
         with suppress(CalibkitError):  # the action has named the cause
             if self.work and seen:
-                labels = counted(len(self.work.read().choices), "label")
+                labels = counted(len(self.work.read().labels), "label")
                 again = "" if self._found else "You have worked on this table before. "
                 where = (
                     f"{again}Your work, with {labels} chosen here, is kept in {self.work.folder}."
@@ -128,7 +132,7 @@ class TablePanel(Panel):
 
     def _start(self, work: WorkingFile | None) -> None:
         """Turn to another table's work."""
-        self.work = work
+        self.work, self._known = work, True
         self._found: Classified | None = None
         self._done: object = None
         self._written = Path()
@@ -160,8 +164,10 @@ class TablePanel(Panel):
         work = WorkingFile(self._file, getattr(table.origin, "title", ""))
         if self.work is None or work.path != self.work.path:
             kind = _KIND_OF.get(self._file.suffix.lower(), ".csv")
-            settings = {**_FRESH, "kind": kind} | work.read().settings
+            earlier_work = work.read()
             self._start(work)
+            self._known = earlier_work.knows(table)
+            settings = {**_FRESH, "kind": kind} | (earlier_work.settings if self._known else {})
             if settings.get("header", header := self.controls["header"].value) != header:
                 self.set(header=settings["header"])
                 table = self._load()
@@ -221,7 +227,9 @@ class TablePanel(Panel):
         )
 
     def _out(self, work: WorkingFile, ending: str) -> Path:
-        return work.beside(f"{self._file.stem.removesuffix('_classified')}_{ending}")
+        sheet = re.sub(r"\W+", "_", work.sheet) if self.controls["sheet"].value else ""
+        parts = self._file.stem.removesuffix("_classified"), sheet, ending
+        return work.beside("_".join(filter(None, parts)))
 
     def _preview(self) -> View:
         prompter = self._job()[0]
@@ -243,7 +251,7 @@ class TablePanel(Panel):
         state, out = self._state(), self._out(work, f"classified{self.controls['kind'].value}")
         found, _ = classify(prompter, out, None)
         work.remember(found, self._settings())
-        self._found, self._done, self._written = found, state, out
+        self._found, self._done, self._written, self._known = found, state, out, True
         self.result.value = _summary(found, self._file.name)
         path, out = self._file.absolute(), out.absolute()
         if work.read().choices:  # only the result holds those labels, so a command starts there
@@ -267,7 +275,7 @@ class TablePanel(Panel):
     def _download(self) -> View:
         self._classify()
         self.download.deliver(self._written)
-        return View(f"Sent {self._written.name} to your browser, with all your labels.")
+        return View(f"Sent {self._written.name} to your browser, with your labels for this table.")
 
 
 def _summary(found: Classified, name: str) -> str:

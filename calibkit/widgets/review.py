@@ -1,5 +1,6 @@
 """The table panel's rows: those to label, and those to read."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,8 +11,9 @@ import pandas as pd
 
 from calibkit.errors import counted
 from calibkit.own_data.classify import Classified
+from calibkit.own_data.dataset import Dataset
 from calibkit.own_data.record import identity
-from calibkit.own_data.working import WorkingFile
+from calibkit.own_data.working import Work, WorkingFile
 from calibkit.widgets.panel import View, attempt, menu, paragraph, tabled, text_box
 
 LISTED_ROWS, SHOWN_ROWS, SHOWN_CHARACTERS = 10, 200, 300
@@ -23,7 +25,9 @@ class Review(ipywidgets.VBox):
 
     def __init__(self, saved: Callable[[], object]) -> None:
         self.which = menu("Show", [DOUBTFUL, SAMPLE, CHOSEN])
-        self.search = text_box("Find a row", hint="its line, or some of its words; then Enter")
+        self.search = text_box(
+            "Find a row", hint="its line, its id or some of its words; then Enter"
+        )
         self.title, self.lines = ipywidgets.HTML(), ipywidgets.VBox()
         heading = ipywidgets.HTML("<h4>Check and correct</h4>")
         super().__init__([heading, self.which, self.search, self.title, self.lines])
@@ -52,8 +56,8 @@ class Review(ipywidgets.VBox):
             return
         found, file = self._job
         data = found.prompter.data
-        chosen = {identity(one.text): one.label for one in file.read().choices}
-        places, title = self._places(found, list(chosen))
+        chosen = _chosen(data, file.read())
+        places, title = self._places(found, chosen)
         self.title.value = f"<b>{paragraph(title, 'listed')}</b>"
         choices = ["", *map(str, data.classes.codes)]
         self.menus, lines = {}, []
@@ -61,7 +65,7 @@ class Review(ipywidgets.VBox):
             number = found.rows[place]
             said = f"predicted {row['predicted']}, confidence {row['confidence']}"
             said += f", labelled {given}" if (given := data.entries[number].given) else ""
-            mine = chosen.get(identity(data.inputs[number]), "")
+            mine = chosen.get(number, "")
             options = [(one or "(no choice)", one) for one in dict.fromkeys([*choices, mine])]
             box = ipywidgets.Dropdown(
                 options=options, value=mine, description=f"Line {row['line']}"
@@ -73,46 +77,56 @@ class Review(ipywidgets.VBox):
             lines.append(ipywidgets.HBox([box, text, note]).add_class("doubtful"))
         self.lines.children = lines
 
-    def _places(self, found: Classified, chosen: list[tuple[str, ...]]) -> tuple[list[int], str]:
+    def _places(self, found: Classified, chosen: dict[int, str]) -> tuple[list[int], str]:
         """The rows to list, as places in the result, and a line that introduces them."""
-        data, words = found.prompter.data, " ".join(self.search.value.casefold().split())
-        keys = [identity(data.inputs[row]) for row in found.rows]
-        order = {key: n for n, key in enumerate(reversed(chosen))}
+        data, (words,) = found.prompter.data, identity((self.search.value,))
         if words:
-            places = [n for n, row in enumerate(found.rows) if str(data.table.lines[row]) == words]
-            places += [
-                n for n, key in enumerate(keys) if words in " ".join(key) and n not in places
-            ]
-            title = f"Found {counted(len(places), 'row')}."
+            rows = [n for n in found.rows if str(data.table.lines[n]) == words]
+            rows += [n for n in found.rows if _mentions(data, n, words) and n not in rows[:1]]
+            title = f"Found {counted(len(rows), 'row')}."
         elif self.which.value == CHOSEN:
-            places = sorted(
-                (n for n, k in enumerate(keys) if k in order), key=lambda n: order[keys[n]]
-            )
-            title = (
-                f"You have labelled {counted(len(places), 'row')}. “(no choice)” undoes a label."
-            )
+            rows = [row for row in reversed(chosen) if any(data.inputs[row])]
+            title = f"You have labelled {counted(len(rows), 'row')}. “(no choice)” undoes a label."
         elif self.which.value == SAMPLE:
-            todo = [n for n, row in enumerate(found.rows) if row in found.sample]
-            places = [n for n in todo if keys[n] not in order and found.gold[n] < 0]
+            rows = [row for row in sorted(found.sample) if row not in chosen and data.gold[row] < 0]
             title = "Label each of these, even where the prediction is right."
-            return places, title if places else "No row of a random sample needs a label."
+            title = title if rows else "No row of a random sample needs a label."
         else:
-            unchecked = (n for n in np.argsort(found.ranks) if keys[n] not in order)
-            places = [n for n in unchecked if not data.entries[found.rows[n]].checked]
+            ranked = (found.rows[place] for place in np.argsort(found.ranks))
+            rows = [row for row in ranked if row not in chosen][:LISTED_ROWS]
             title = "Label any of these. Choosing the predicted label confirms it."
-            return places[:LISTED_ROWS], title if places else "Every row has been checked."
-        more = f" These are the first {LISTED_ROWS}." if len(places) > LISTED_ROWS else ""
-        return places[:LISTED_ROWS], title + more
+            title = title if rows else "Every row has been checked."
+        if len(rows) > LISTED_ROWS and (words or self.which.value == CHOSEN):
+            rows, title = rows[:LISTED_ROWS], f"{title} These are the first {LISTED_ROWS}."
+        return np.searchsorted(found.rows, rows).tolist(), title
 
     def _choose(self, row: int, note: Any, change: Any) -> None:
         def save() -> View:
             assert self._job
-            data = self._job[0].prompter.data
-            self._job[1].choose(data.inputs[row], change["new"], data.entries[row].given)
+            self._job[1].choose(self._job[0].prompter.data, row, change["new"])
             self._saved()
             return View("Saved." if change["new"] else "Undone.")
 
         note.value = f'<i style="white-space:nowrap">{paragraph(attempt(save).text, "saved")}</i>'
+
+
+def _chosen(data: Dataset, work: Work) -> dict[int, str]:
+    """By row, the labels that the user has typed or chosen since seeing an answer, newest last."""
+    chosen = {row: one.label for row, one in enumerate(data.entries) if one.checked}
+    rows = defaultdict(list)
+    for row, text in enumerate(data.inputs):
+        rows[identity(text)].append(row)
+    for text, choice in work.for_column(data.table, data.label_column).items():
+        for row in (row for row in rows[text] if choice.stands(data.entries[row])):
+            chosen.pop(row, None)
+            chosen[row] = choice.label
+    return {row: str(label) for row, label in chosen.items() if label}
+
+
+def _mentions(data: Dataset, row: int, words: str) -> bool:
+    """Whether a row's text has these words, or one of the user's cells, such as an id, is them."""
+    cells = tuple(cell for n, cell in enumerate(data.table.rows[row]) if n not in data.table.ours)
+    return words in " ".join(identity(data.inputs[row])) or words in identity(cells)
 
 
 def answers(found: Classified, places: Any) -> pd.DataFrame:

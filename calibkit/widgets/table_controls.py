@@ -25,7 +25,7 @@ _CONTROLS = {
     r"--(text|label)-column": lambda flag: f"“{flag[1].capitalize()} column”",
     r"--(sheet|encoding|delimiter)": lambda flag: f"“{flag[1].capitalize()}”",
     r"Write \.csv": "Choose .csv under “Save as”",
-    r"give it back: calibkit .*": "type that path under “File”.",
+    r"give it back with your other flags: .*": "type that path under “File”.",
 }
 
 

@@ -10,6 +10,7 @@ from scipy.special import softmax
 from wordfreq import word_frequency
 
 from calibkit import plots
+from calibkit.answering import AnsweringPrompt
 from calibkit.calibration import METHODS, content_free_proba
 from calibkit.calibration.contextual import first_token_scores
 from calibkit.chart import Chart
@@ -17,7 +18,7 @@ from calibkit.errors import some, warn
 from calibkit.estimators import CalibratedPrompt
 from calibkit.models import Model, generates, require_generation
 from calibkit.prompts import Prompt, Text
-from calibkit.scoring import Scorer, likeliest_tokens
+from calibkit.scoring import likeliest_tokens
 from calibkit.tasks import Task
 from calibkit.widgets.panel import model_options
 
@@ -35,7 +36,8 @@ class Trial:
 
     def context(self, text: Text) -> str:
         """The exact string that the model sees."""
-        return self._scorer().contexts([text])[0][0]
+        fitted = self._calibrated() if self.prompt.words else self._answering()
+        return fitted.scorer.contexts([text])[0][0]
 
     def answers(self, texts: Sequence[Text]) -> Any:
         """Each text's answer without and with calibration."""
@@ -43,9 +45,7 @@ class Trial:
             found, classes = self._calibrated().predict(texts), np.array(list(self.prompt.words))
             warn(found.warning)
             return classes[np.c_[found.scores.argmax(axis=1), found.proba.argmax(axis=1)]]
-        scorer = self._scorer()
-        bias = scorer.first_token_bias(self.content_free)
-        return np.array(scorer.answers(scorer.contexts(texts)[0], [None, bias], self.task.top_k))
+        return np.transpose([*self._answering().predict(texts).by_method.values()])
 
     def chart(self, text: Text) -> Chart:
         """The likeliest next tokens, and what calibration does to one input."""
@@ -64,7 +64,7 @@ class Trial:
             methods = ["", "none", "", "contextual"][-len(series) :]
         else:
             speaker = require_generation(model, "An open answer")
-            bias = self._scorer().first_token_bias(self.content_free)
+            bias: Any = self._answering().biases["contextual"]
             log_probs = speaker.next_log_probs([context])[0]
             scores = {
                 "Content-free, p_cf": pd.Series(softmax(bias)),
@@ -116,10 +116,10 @@ class Trial:
         ]
         return "\n".join(lines)
 
-    def _scorer(self) -> Scorer:
-        scorer = Scorer(self.model, self.prompt, self.task.max_tokens)
-        scorer.check_room()
-        return scorer
+    def _answering(self) -> AnsweringPrompt:
+        limits: Any = {"max_tokens": self.task.max_tokens, "top_k": self.task.top_k}
+        both = ("none", "contextual")
+        return AnsweringPrompt(self.model, self.prompt, both, self.content_free, **limits)
 
     def _calibrated(self) -> CalibratedPrompt:
         return CalibratedPrompt(self.model, self.prompt, METHODS["contextual"], self.content_free)

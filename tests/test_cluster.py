@@ -128,6 +128,7 @@ print({c.laddr.ip for one in job for c in one.net_connections() if c.status == "
 
 STAND_INS = """set -e
 hostname() { echo 127.0.0.1; }
+export -f hostname
 srun() { exec "$@"; }
 calibkit() {
   command calibkit run --model "$MODEL" --seeds 0 --scheduler "$address" --out runs.jsonl

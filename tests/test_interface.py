@@ -226,7 +226,9 @@ for words in {commands!r}:
     env = os.environ | {"PYTHONIOENCODING": "cp1252"}
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=env, capture_output=True)
     lines = run.stderr.decode("cp1252").splitlines()
-    assert [line[-1] for line in lines if line.startswith("status")] == [*"00022"], lines
+    assert [line[-1] for line in lines if line.startswith("status")] == [*"00022"], "\n".join(
+        lines[-30:]
+    )
     assert (
         sum("Error: Cannot write" in line for line in lines) == 2 and b"Traceback" not in run.stderr
     )

@@ -209,11 +209,12 @@ def test_a_chat_model_that_insists_on_thinking_is_refused():
         load_model("m", base_url=address, chat=True).log_probs(["One"], ["good"])
 
 
-def test_a_split_that_is_not_the_servers_own_is_never_scored(oracle):
+@pytest.mark.parametrize("counts", [True, False])
+def test_a_split_that_is_not_the_servers_own_is_never_scored(oracle, counts):
     """ " good" is one token, outside the alternatives. " go" and "od" are inside them."""
 
     def fault(number, body):
-        return reply({" go": -1, "od": -2}, len(body["prompt"].split()))
+        return reply({" go": -1, "od": -2}, len(body["prompt"].split()) if counts else None)
 
     with StandIn(oracle, fault=fault).serving() as address:
         model = load_model("tiny", base_url=address)

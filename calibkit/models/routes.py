@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from calibkit.errors import CalibkitError, warn
+from calibkit.errors import CalibkitError
 from calibkit.models.client import Client, Json, Refused, Unusable
 from calibkit.models.protocol import around_answer
 from calibkit.models.tokens import SAMPLE, shared_length
@@ -115,9 +115,7 @@ class Routes:
         def rest(label: str, said: str, length: int | None) -> float | None:
             """A split counts only if the server reads each piece as exactly one more token."""
             for found, now in self._after(bare, said, labels):
-                if said and now is None:
-                    warn(f"{self.server.url} counts no tokens, so how {label!r} splits is a guess.")
-                elif said and now != (length or 0) + 1:
+                if said and (now is None or now != (length or 0) + 1):
                     return None
                 if said == label:
                     return 0.0

@@ -2,7 +2,9 @@
 
 import csv
 import datetime
+import io
 import tempfile
+import traceback
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from operator import itemgetter
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 import xlsxwriter
+from xlsxwriter.exceptions import FileCreateError
 
 from calibkit.errors import CalibkitError, warn
 from calibkit.files import PathLike, replacing
@@ -143,27 +146,37 @@ def _json_lines(path: Path, records: Iterable[object]) -> None:
 
 
 def _workbook(path: Path, header: Sequence[str], rows: Cells) -> None:
+    """The rows wait in a folder beside the file, since in memory a cell takes many times more."""
     options = {"use_zip64": True, "constant_memory": True, "remove_timezone": True}
-    with (
-        tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder,
-        path.open("wb") as file,
-        xlsxwriter.Workbook(file, options | {"tmpdir": folder}) as book,
-    ):
-        sheet = book.add_worksheet()
-        sheet.freeze_panes(1, 0)
-        sheet.set_column(0, len(header) - 1, 18)
-        times = {kind: book.add_format({"num_format": one}) for kind, one in _TIME_FORMATS.items()}
-        for line, row in enumerate(chain([header], rows)):
-            for column, cell in enumerate(row):
-                value = getattr(cell, "value", None)
-                forms = [form for kind, form in times.items() if isinstance(value, kind)]
-                # Spreadsheets disagree on the days before this one, so those stay text.
-                if forms and not (isinstance(value, datetime.date) and str(value) < "1900-03-01"):
-                    sheet.write_datetime(line, column, value, forms[0])
-                elif isinstance(value, int | float) and abs(value) < 1e15:  # Excel keeps 15 digits
-                    sheet.write(line, column, value)
-                elif cell.startswith("<r>") and cell.endswith("</r>"):
-                    # XlsxWriter would take this for its own markup; in pieces it is escaped.
-                    sheet.write_rich_string(line, column, cell[0], cell[1], cell[2:])
-                elif cell:
-                    sheet.write_string(line, column, cell)
+    try:
+        with (
+            tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder,
+            xlsxwriter.Workbook(content := io.BytesIO(), options | {"tmpdir": folder}) as book,
+        ):
+            _fill(book, header, rows)
+    except FileCreateError as error:
+        cause = error.args[0]  # an OSError, such as a full disk
+        traceback.clear_frames(cause.__traceback__)  # this closes the zip file that it left open
+        raise cause from None
+    path.write_bytes(content.getbuffer())
+
+
+def _fill(book: xlsxwriter.Workbook, header: Sequence[str], rows: Cells) -> None:
+    sheet = book.add_worksheet()
+    sheet.freeze_panes(1, 0)
+    sheet.set_column(0, len(header) - 1, 18)
+    times = {kind: book.add_format({"num_format": one}) for kind, one in _TIME_FORMATS.items()}
+    for line, row in enumerate(chain([header], rows)):
+        for column, cell in enumerate(row):
+            value = getattr(cell, "value", None)
+            forms = [form for kind, form in times.items() if isinstance(value, kind)]
+            # Spreadsheets disagree on the days before this one, so those stay text.
+            if forms and not (isinstance(value, datetime.date) and str(value) < "1900-03-01"):
+                sheet.write_datetime(line, column, value, forms[0])
+            elif isinstance(value, int | float) and abs(value) < 1e15:  # Excel keeps 15 digits
+                sheet.write(line, column, value)
+            elif cell.startswith("<r>") and cell.endswith("</r>"):
+                # XlsxWriter would take this for its own markup; in pieces it is escaped.
+                sheet.write_rich_string(line, column, cell[0], cell[1], cell[2:])
+            elif cell:
+                sheet.write_string(line, column, cell)

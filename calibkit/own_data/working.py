@@ -111,6 +111,10 @@ class Work(BaseModel):
                 f"{some(unused, 3)}. The file no longer has the text or the class, or has a newer "
                 "label for it."
             )
+        if others := sorted(
+            {one.column for one in self.labels if choices.get(identity(one.text)) is not one}
+        ):
+            warn(f"Your labels for the column {some(others)} are kept, for when you choose it.")
         return amended
 
 

@@ -49,6 +49,7 @@ _READING = ("sheet", "header", "encoding", "delimiter")
 _FRESH = {"text_column": FOUND, "label_column": FOUND, "labels": "", "shots": ""}
 """The controls that describe one table, and so start afresh with another."""
 
+_BUTTON = {"flex": "none", "width": "auto", "min_width": "148px", "align_self": "flex-start"}
 _HINT = "Upload a table, and press Classify. Then label the doubtful rows, and download the result."
 _OUTDATED = "Out of date: something has changed since this result. Press Classify or Learn."
 _HOW_TO_SAMPLE = f"To list them, choose “{review.SAMPLE}” under “Show”."
@@ -67,11 +68,7 @@ class TablePanel(Panel):
             for name in ("upload", "run", "learn", "download")
         }
         self.buttons = {
-            name: button(
-                name,
-                partial(self.show, action, beside),
-                layout={"flex": "none", "width": "auto", "min_width": "148px"},
-            )
+            name: button(name, partial(self.show, action, beside), layout=_BUTTON)
             for name, action, beside in (
                 ("Continue", self._classify, "run"),
                 ("Preview", self._preview, "run"),
@@ -113,18 +110,14 @@ class TablePanel(Panel):
 
     def _refresh_notices(self) -> None:
         """Say where the work is kept, and whether the result is current."""
-        self.kept.value, seen = (
-            "",
-            self._known and self.work is not None and self.work.path.exists(),
-        )
+        self.kept.value = ""
+        seen = self._known and self.work is not None and self.work.path.exists()
         with suppress(CalibkitError):  # the action has named the cause
             if self.work and seen:
                 labels = counted(len(self.work.read().labels), "label")
                 again = "" if self._found else "You have worked on this table before. "
-                where = (
-                    f"{again}Your work, with {labels} chosen here, is kept in {self.work.folder}."
-                )
-                self.kept.value = paragraph(where, "kept")
+                where = f"Your work, with {labels} chosen here, is kept in {self.work.folder}."
+                self.kept.value = paragraph(again + where, "kept")
             current = self._found is None or self._done == self._state()
             self.outdated.value = "" if current else f"<b>{paragraph(_OUTDATED, 'outdated')}</b>"
         self.buttons["Continue"].layout.display = None if seen and not self._found else "none"
@@ -217,14 +210,10 @@ class TablePanel(Panel):
         # New labels would change the draw of examples, and then every text would be scored again.
         if work.choices and all(work.settings.get(n) == self.controls[n].value for n in _FRESH):
             pool = {identity(one.values): one for one in data.pool}
-            data = replace(
-                data, marked=[pool[k] for k in map(identity, work.examples) if k in pool]
-            )
-        return (
-            Prompter(data, job),
-            self.work,
-            flags | {"model": self.model.name} | model_options(self.model),
-        )
+            shown = [pool[text] for text in map(identity, work.examples) if text in pool]
+            data = replace(data, marked=shown)
+        flags |= {"model": self.model.name} | model_options(self.model)
+        return Prompter(data, job), self.work, flags
 
     def _out(self, work: WorkingFile, ending: str) -> Path:
         sheet = re.sub(r"\W+", "_", work.sheet) if self.controls["sheet"].value else ""
@@ -260,9 +249,8 @@ class TablePanel(Panel):
             unneeded = {*_READING} - {"sheet"} if has_sheets else _READING
             flags = {name: value for name, value in flags.items() if name not in unneeded}
             path, out = out, out.with_stem(f"{out.stem}_again")
-        self.rows.value = review.predicted_rows(found) + transfer.same_job(
-            "classify", path, out, flags
-        )
+        command = transfer.same_job(path, out, flags)
+        self.rows.value = review.predicted_rows(found) + command
         self.review.load(found, work)
 
     def _learn(self) -> View:

@@ -56,10 +56,10 @@ def download_link(path: Path) -> str:
     )
 
 
-def same_job(command: str, path: Path, out: Path, options: Mapping[str, Any]) -> str:
+def same_job(path: Path, out: Path, options: Mapping[str, Any]) -> str:
     """A job as a command and as Python, in HTML. The paths are whole, to run in any folder."""
     program = shutil.which("calibkit", path=Path(sys.executable).parent) or "calibkit"
-    words = [program, command, *([str(path)] if command == "classify" else []), "--out", str(out)]
+    words = [program, "classify", str(path), "--out", str(out)]
     options = {"examples": str(path), **options}
     for key, value in options.items():
         flag = key.replace("_", "-")
@@ -69,7 +69,7 @@ def same_job(command: str, path: Path, out: Path, options: Mapping[str, Any]) ->
             words += [f"--{flag}", str(value)]
     given = "".join(f"    {key}={value!r},\n" for key, value in options.items())
     job = f"job = calibkit.TableJob(\n    {str(path)!r},\n{given})"
-    python = f"import calibkit\n\n{job}\nprint(job.{command}({str(out)!r}))"
+    python = f"import calibkit\n\n{job}\nprint(job.classify({str(out)!r}))"
     return (
         "<details><summary>The same as a command, and in Python</summary>"
         f"{boxed(command_line(words), 'command')}{boxed(python, 'python')}</details>"

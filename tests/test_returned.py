@@ -155,6 +155,11 @@ def test_no_class_name_makes_a_correction(run, classes, name):
     assert not corrections(again) and list(again) == list(table)
 
 
+def test_a_class_outlives_its_column(run):
+    table = run(SHEET.replace("bad", "-1"))
+    assert run(table.drop(columns="p_-1"))["final"].equals(table["final"])
+
+
 def test_a_spreadsheet_that_drops_leading_zeros_makes_no_correction(run):
     table = run(SHEET.replace({"label": {"bad": "01", "good": "02"}}))
     assert not corrections(run(table.replace({"01": "1", "02": "2"})))

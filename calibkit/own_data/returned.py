@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 from calibkit.errors import CalibkitError, some
@@ -44,11 +45,16 @@ class Returned:
 
     records: list[Record | None]
 
-    @property
+    @cached_property
     def codes(self) -> list[str]:
-        """The classes that it was classified into."""
+        """The classes that it was classified into. A deleted `p_` column's may show in the rows."""
         used = [name for name, index in self.columns.items() if any(self.table.column(index))]
-        return [name[2:] for name in used if name.startswith("p_")]
+        codes = {label_tag(name[2:]): name[2:] for name in used if name.startswith("p_")}
+        for field in ("predicted", "final"):
+            for one, cell in zip(self.records, self.table.column(self.columns[field]), strict=True):
+                if one and canonical(cell) and getattr(one, field) == label_tag(cell):
+                    codes.setdefault(label_tag(cell), unmarked(cell))
+        return list(codes.values())
 
     @property
     def had_labels(self) -> bool:

@@ -102,7 +102,7 @@ def test_a_recorded_run_comes_out_the_same_today(mirror, request, model, file, t
 @pytest.mark.parametrize("page", PAGES)
 def test_a_pages_tables_are_what_the_recorded_files_give(page):
     text = (ROOT / page).read_text(encoding="utf-8")
-    assert "<!-- results -->\n| " in text and refreshed(page) == text
+    assert all(f"<!-- {part} -->\n" in text for part in PAGES[page]) and refreshed(page) == text
 
 
 def test_the_published_table_gives_the_papers_own_summary():

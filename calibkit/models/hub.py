@@ -1,6 +1,5 @@
 """Choose a device and read a model's weights onto it, or explain why that fails."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from transformers.models.auto import modeling_auto
 
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, some
-from calibkit.files import fingerprint
+from calibkit.files import digest, fingerprint
 from calibkit.models.local import LocalModel, out_of_memory
 
 
@@ -183,8 +182,7 @@ def _contents(folder: Path) -> str:
     digests = {}
     for path in folder.iterdir():
         if _is_part(path) and path.suffix != ".jinja":  # a chat template has a hash of its own
-            with path.open("rb") as file:
-                digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+            digests[path.name] = digest(path)
     return fingerprint(digests)
 
 

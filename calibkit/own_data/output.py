@@ -1,6 +1,5 @@
 """Write a classified table: our columns, each row's record, and never over the user's work."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from calibkit.errors import counted, some, warn
-from calibkit.files import PathLike, command_line, fingerprint, replacing
+from calibkit.files import PathLike, command_line, digest, fingerprint, replacing
 from calibkit.models.cache import Cache
 from calibkit.own_data.classify import Classified, predict
 from calibkit.own_data.dataset import Dataset, Labelled
@@ -118,11 +117,11 @@ def keeping(out: PathLike, job: Options | None = None, corrected: bool = False) 
     with replacing(out) as scratch:
         yield scratch
         if target.is_file() and target.stat().st_size:
-            digest = _digest(target)
-            if not any(written.get(fingerprint([digest, one])) for one in (None, source)):
+            old = digest(target)
+            if not any(written.get(fingerprint([old, one])) for one in (None, source)):
                 names = [path.stem for path in target.parent.iterdir()]
                 kept = target.rename(target.with_stem(*fresh_names([f"{target.stem}_kept"], names)))
-        written.put({fingerprint([_digest(scratch), source if corrected else None]): b"1"})
+        written.put({fingerprint([digest(scratch), source if corrected else None]): b"1"})
     if kept:
         name = str(kept if os.path.islink(out) else Path(out).with_name(kept.name))
         advice = _how_to_give_back(name, str(out), job, source) if job else ""
@@ -135,8 +134,3 @@ def _how_to_give_back(kept: str, out: str, job: Options, source: str) -> str:
     if job.sheet is not None and kept.lower().endswith(".xlsx"):
         again += ["--sheet", str(job.sheet)]
     return f" To use its corrections, give it back with your other flags: {command_line(again)}"
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from wordfreq import word_frequency
 
 from calibkit import plots
-from calibkit.answering import AnsweringPrompt
+from calibkit.answering import AnsweringPrompt, room_for
 from calibkit.calibration import METHODS, content_free_proba
 from calibkit.calibration.contextual import first_token_scores
 from calibkit.chart import Chart
@@ -18,7 +18,7 @@ from calibkit.errors import some, warn
 from calibkit.estimators import CalibratedPrompt
 from calibkit.models import Model, generates, require_generation
 from calibkit.prompts import Prompt, Text
-from calibkit.scoring import likeliest_tokens
+from calibkit.scoring import Scorer, likeliest_tokens
 from calibkit.tasks import Task
 from calibkit.widgets.panel import model_options
 
@@ -36,8 +36,13 @@ class Trial:
 
     def context(self, text: Text) -> str:
         """The exact string that the model sees."""
-        fitted = self._calibrated() if self.prompt.words else self._answering()
-        return fitted.scorer.contexts([text])[0][0]
+        model, prompt = self.model, self.prompt
+        room = 0 if prompt.words else self.task.max_tokens
+        scorer = Scorer(
+            model, prompt, room_for(model, prompt, prompt.examples) if room is None else room
+        )
+        scorer.check_room()
+        return scorer.contexts([text])[0][0]
 
     def answers(self, texts: Sequence[Text]) -> Any:
         """Each text's answer without and with calibration."""

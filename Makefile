@@ -25,10 +25,16 @@ lab: .venv/has-notebooks  ## The notebooks, in JupyterLab
 
 setup: $(READY)  ## Install everything
 
+# Check the Python that an environment has or will get, and then make it unless it is there.
+define environment
+@$(if $(wildcard $(1)/bin/python),$(1)/bin/python,$(PYTHON)) scripts/check_python.py
+@test -x $(1)/bin/pip || $(PYTHON) -m venv $(1)
+endef
+
 # Each target installs only the extra that it uses. dev has them all.
 .venv/has-%: pyproject.toml constraints.txt
+	$(call environment,.venv)
 	@echo "Installing calibkit ($*) into .venv. With PyTorch that takes some minutes, and pip is silent."
-	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.$(if $(filter package,$*),,[$*])'
 	@touch $@ .venv/has-package $(if $(filter dev,$*),.venv/has-notebooks .venv/has-site)
 	@echo "Installed. The first use of a model also downloads it."
@@ -62,7 +68,7 @@ choices: $(READY)  ## Record the multiple-choice questions and the judges of not
 	$(BIN)/python -m scripts.multiple_choice
 
 .venv-harness:
-	$(PYTHON) -m venv $@
+	$(call environment,$@)
 	$@/bin/pip install --quiet --no-compile torch==2.13.0 'lm_eval[hf]==0.4.13'
 
 harness: .venv-harness  ## Run lm-evaluation-harness on our sample, for notebook 09 and its test
@@ -80,7 +86,7 @@ bench: $(READY)  ## Speed and memory. ONLY="scoring tables" picks some
 	$(BIN)/python -m benchmarks $(ONLY)
 
 .venv-cappr:  ## Optional: the peer that `make bench` compares with
-	$(PYTHON) -m venv $@
+	$(call environment,$@)
 	$@/bin/pip install --quiet --no-compile torch==2.13.0 'cappr[hf]==0.9.6' 'transformers<5' 'numpy<2'
 
 check-release: $(READY)  ## The checks that are too slow for CI

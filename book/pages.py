@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from book.colab import BRANCH
 from calibkit import experiment
 from calibkit.lessons.widgets import calibrated_threshold
 from calibkit.lessons.widgets.explorables import SCRIPTS, holder, script
@@ -17,6 +18,7 @@ _PANEL_NOTE = (
 
 def setup(app: Any) -> dict[str, bool]:
     app.connect("source-read", for_a_visitor)
+    app.connect("html-page-context", to_colab_copy, priority=900)  # after the theme's buttons
     app.connect("build-finished", write_explorables)
     return {"parallel_read_safe": True}
 
@@ -41,6 +43,14 @@ def for_a_visitor(app: Any, name: str, source: list[str]) -> None:
                 note = "" if "data-explorable" in page else _PANEL_NOTE
                 data["text/html"] = note + page.replace(STILL_NOTE, "")
     source[0] = json.dumps(notebook | {"cells": cells})
+
+
+def to_colab_copy(app: Any, name: str, template: str, context: dict[str, Any], tree: Any) -> None:
+    """Point the Colab button at the copy of the notebook that installs calibkit."""
+    for group in context.get("header_buttons", []):
+        for button in group.get("buttons", []):
+            if button.get("text") == "Colab":
+                button["url"] = f"{button['url'].partition('/blob/')[0]}/blob/{BRANCH}/{name}.ipynb"
 
 
 def folded_as(cell: dict[str, Any]) -> str | None:

@@ -15,6 +15,7 @@ from calibkit import automatic, rows, saved
 from calibkit.answering import AnsweringPrompt
 from calibkit.calibration import Calibration, ClassPrior, Evidence, Proba, choose, prior_shares
 from calibkit.calibration.contextual import content_free_proba
+from calibkit.calibration.evidence import sample_of
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, some, unknown, warn, whole_number
 from calibkit.files import PathLike
@@ -183,6 +184,10 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
         p_cf = content_free_proba(evidence.content_free)
         self._predictor = CalibratedPrompt(scorer, method.fit(evidence))
         self.content_free_proba_, self.prompt_, self.classes_ = p_cf, scorer.prompt, classes
+        # A user's method is saved with whatever it refers to, so saving looks for these in it.
+        unseen = sample_of([*texts, *(text for text, _ in spare)], 0) if method.own else []
+        fields = (value for text in unseen for value in prompt.values(text).values())
+        self._private_texts = [value for value in fields if value not in self.prompt_.preamble]
         return self
 
     def predict_proba(self, X: Any) -> Proba:

@@ -1,6 +1,7 @@
 """Score a prompt's labels with a model, and turn the scores into calibrated probabilities."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -110,6 +111,18 @@ class Scorer:
             f"The label words hold only {np.median(mass):.2%} of the model's probability.{rather} "
             "Add examples, name the labels in the instruction, or choose other words."
         )
+
+    def merges_unevenly(self, inputs: Iterable[Text] = ()) -> bool:
+        """Say whether only some label words merge with the prompt's last token, for any input.
+
+        Earlier releases scored such labels wrongly, so what they stored for them is not reused.
+        """
+        if not hasattr(self.model, "merges_unevenly") or not self.scores_labels:
+            return False
+        # No token reaches back over a space, so the input matters only if none follows it.
+        apart = re.search(r"\s\S", self._around_input[1])
+        texts = [*self.prompt.content_free(), *(() if apart else inputs)]
+        return bool(self.model.merges_unevenly([*map(self.render, texts)], self._words))
 
     def _by_class(self, by_word: Scores) -> Scores:
         """Add up the probabilities of each class's synonyms."""

@@ -12,7 +12,6 @@ import numpy as np
 
 from calibkit import load_model
 from calibkit.files import data_path, replacing
-from calibkit.models import chat_of
 from calibkit.models.cache import CachedModel
 from calibkit.tasks.download import fetch
 from calibkit.tasks.readers import lines
@@ -141,10 +140,8 @@ def ask(name: str, wording: Wording, questions: Sequence[tuple[str, list[str]]],
     for question, options in questions:
         listed = [wording.option.format(letter=LETTERS[n], text=o) for n, o in enumerate(options)]
         contexts.append(wording.template.format(question=question, options="\n".join(listed)))
-    if chat := chat_of(model):
-        contexts = [chat.render([{"role": "user", "content": text}]) for text in contexts]
-    lead = chat.lead if chat else " "
-    return model.log_probs(contexts, [lead + letter for letter in LETTERS[:count]])
+    space = "" if wording.chat else " "
+    return model.log_probs(contexts, [space + letter for letter in LETTERS[:count]])
 
 
 def score_letters(name: str, wording: Wording, questions: list[Question]) -> Any:

@@ -130,7 +130,6 @@ def test_a_baseline_for_each_of_many_rows_is_never_averaged_unasked():
     averaged = calibrate(proba, empty.mean(axis=0))
     np.testing.assert_allclose(calibrate(proba, empty, per_row=False), averaged)
     np.testing.assert_allclose(calibrate(proba[:10], empty), averaged[:10])
-    assert calibrate(proba[:10], empty[:10]).shape == (10, 3)
 
 
 def test_methods_that_read_only_scores_need_no_content_free_input():
@@ -216,6 +215,17 @@ def test_a_few_right_rows_leave_macro_f1_in_doubt():
     assert few.value == many.value == 1 and few.low < 0.6 and many.low > 0.98
 
 
+def test_with_many_classes_macro_f1_lies_well_inside_an_interval_that_holds_the_truth():
+    random, found = np.random.RandomState(0), []
+    for _ in range(40):
+        gold, guess = random.randint(77, size=(2, 300))
+        found.append(metrics.macro_f1(gold, np.where(random.rand(300) < 0.7, gold, guess)))
+    value, low, high = np.transpose(found)
+    truth = 0.7 + 0.3 / 77  # every class has this precision and this recall
+    assert np.mean((low < truth) & (truth < high)) >= 0.85
+    assert 0.5 < np.mean(value - low) / np.mean(high - value) < 2
+
+
 def test_always_one_answer_never_gets_more_macro_f1_than_one_class_is_worth():
     gold = np.repeat([0, 1, 2, 3], [26, 2, 1, 1])
     value, low, high = metrics.macro_f1(gold, np.zeros(30, int))
@@ -242,3 +252,43 @@ def test_the_oracle_finds_the_best_threshold():
     margin = gold + random.randn(60) + 3
     best = max(np.mean((margin > cut) == gold) for cut in [-99, *margin])
     assert metrics.oracle_accuracy(np.c_[np.zeros(60), margin], gold, [np.zeros(2)]) == best
+
+
+@pytest.mark.parametrize("log", [True, False])
+def test_a_row_with_no_score_at_all_is_refused(log):
+    known = [-1, -2] if log else [0.6, 0.3]
+    with pytest.raises(CalibkitError, match="the -9999 that a server gives for no score"):
+        calibrate([known, [-9999, -9999]], known, log=log)
+
+
+def test_losses_are_refused_with_advice_that_works_and_percentages_are_taken():
+    losses, bias = np.array([[12, 15, 19]]), np.array([13, 14, 15])
+    for arguments in ((losses, [0.2, 0.3, 0.5]), ([0.2, 0.3, 0.5], bias)):
+        with pytest.raises(CalibkitError, match="For losses, give their negatives"):
+            calibrate(*arguments)
+    assert calibrate(-losses, -bias, log=True).argmax() == 0
+    np.testing.assert_allclose(calibrate([60, 40], [75, 25]), [1 / 3, 2 / 3])
+
+
+def test_lists_of_series_are_matched_by_name():
+    rows = [pd.Series({"yes": 0.6, "no": 0.4}), pd.Series({"no": 0.4, "yes": 0.6})]
+    bias = [pd.Series({"no": 0.25, "yes": 0.75}), pd.Series({"yes": 0.75, "no": 0.25})]
+    np.testing.assert_allclose(calibrate(rows, bias), [[1 / 3, 2 / 3]] * 2)
+    with pytest.raises(CalibkitError, match="do not all have the same names"):
+        calibrate([rows[0], pd.Series({"yes": 0.5, "maybe": 0.5})], bias)
+
+
+@pytest.mark.parametrize("rows", [4, 10])
+def test_equal_shapes_are_ambiguous_above_three_rows(rows):
+    proba = np.tile([0.6, 0.4], (rows, 1))
+    with pytest.raises(CalibkitError, match="per_row=True"):
+        calibrate(proba, proba)
+    np.testing.assert_allclose(calibrate(proba[:3], proba[:3]), 0.5)
+
+
+def test_padding_with_nan_gets_advice_that_works():
+    proba, bias = np.array([[0.6, 0.4, np.nan]]), np.array([[0.75, 0.25, np.nan]])
+    with pytest.raises(CalibkitError, match=r"fill its row with 0.*per_row=True"):
+        calibrate(proba, bias)
+    found = calibrate(np.nan_to_num(proba), np.nan_to_num(bias), per_row=True)
+    np.testing.assert_allclose(found, [[1 / 3, 2 / 3, 0]])

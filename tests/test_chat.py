@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from calibkit import CalibkitError, FewShotClassifier, FewShotGenerator, Prompt, load_model, sweep
 from calibkit.scoring import Scorer
-from tests.parts import Oracle
+from tests.parts import Oracle, make_tokenizer, save_tiny
 
 INSTRUCT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = "Review: {text}\nSentiment: {label}"
@@ -127,3 +127,43 @@ def test_a_template_that_writes_the_date_always_writes_the_same_one(tiny_folder,
     (folder / "chat_template.jinja").write_text(dates + "{{ messages[-1].content }}")
     scorer = Scorer(load_model(folder, chat=True), Prompt("{text} {label}", ["a", "b"]))
     assert scorer.render("Hello").startswith("26 Jul 2024, 2024-07-26\n")
+
+
+QUESTION = "Is the sea wet?"
+TALK = [
+    {"role": "system", "content": "Be brief."},
+    {"role": "user", "content": "Is ice hot?"},
+    {"role": "assistant", "content": "No"},
+    {"role": "user", "content": QUESTION},
+]
+
+
+def templated_scores(plain, turns, replies):
+    ids = plain.tokenizer.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
+    tails = [plain.tokenizer.encode(one, add_special_tokens=False) for one in replies]
+    return [plain.score(ids + tail, len(ids)) for tail in tails]
+
+
+def test_a_string_is_one_turn_of_the_users_and_a_list_is_a_conversation(model, plain):
+    replies = ["Yes", "No", "Not at all"]
+    expected = [templated_scores(plain, turns, replies) for turns in (TALK[-1:], TALK)]
+    np.testing.assert_allclose(model.log_probs([QUESTION, TALK], replies), expected, atol=1e-3)
+    following = model.next_log_probs([QUESTION, TALK])[:, plain.encode("Yes")[0]]
+    np.testing.assert_allclose(following, np.array(expected)[:, 0], atol=1e-3)
+
+
+def test_a_turn_keeps_the_start_token_that_the_template_writes(tmp_path):
+    tokenizer, folder = make_tokenizer(adds_start=True), save_tiny(tmp_path, "llama")
+    tokenizer.chat_template = "{{ bos_token }}{% for m in messages %}{{ m.content }}\n{% endfor %}"
+    tokenizer.save_pretrained(folder)
+    expected = templated_scores(Oracle(folder), TALK[-1:], ["good", "bad"])
+    found = load_model(folder, chat=True).log_probs([QUESTION], ["good", "bad"])
+    np.testing.assert_allclose(found[0], expected, atol=1e-4)
+
+
+def test_messages_that_are_no_conversation_are_refused(model, tiny):
+    for contexts in (TALK, [[]], [[{"role": "user"}]]):
+        with pytest.raises(CalibkitError, match="list of messages that each have a role"):
+            model.log_probs(contexts, ["Yes"])
+    with pytest.raises(CalibkitError, match="Load it with chat=True"):
+        tiny.log_probs([TALK], ["Yes"])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from calibkit import CalibkitError, load_model
-from calibkit.models.local import hub
+from calibkit import CalibkitError, CalibkitWarning, load_model
+from calibkit.models.local import hub, onednn
 from calibkit.models.local.plain import BATCH_TOKENS, GPU_BATCH_TOKENS
 from calibkit.models.local.tokens import Request
 from tests.parts import Oracle, save_tiny
@@ -68,3 +68,37 @@ def test_the_flags_reach_the_model(command, tiny_folder):
     flags = ["run", "--model", tiny_folder, "--seeds", "0", "--test-size", "2", "--json"]
     assert '"dtype": "bfloat16"' in command(*flags, "--dtype", "bfloat16", "--device", "cpu").out
     assert "no device 'abacus'" in command(*flags, "--device", "abacus").err
+
+
+def test_a_gpu_too_old_for_pytorch_is_passed_over_or_refused(monkeypatch):
+    monkeypatch.delenv("CALIBKIT_DEVICE")
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "compute_120"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    capability = (6, 1)
+    with pytest.warns(CalibkitWarning, match=r"too old.* 6\.1, and 7\.5 is needed.* on cpu"):
+        assert hub.pick_device(None) == "cpu"
+    with pytest.raises(CalibkitError, match="too old"):
+        hub.pick_device("cuda")
+    capability = (8, 6)
+    assert hub.pick_device(None) == "cuda:0"
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "gemma2", "bloom"])
+def test_half_precision_makes_no_ties_among_the_likeliest_tokens(tmp_path, family):
+    folder = save_tiny(tmp_path, family)
+    half = load_model(folder, dtype="bfloat16").next_log_probs(CONTEXTS)
+    assert all(len(set(np.sort(row)[-40:])) == 40 for row in half)
+    assert np.abs(half - load_model(folder).next_log_probs(CONTEXTS)).mean() < 0.1
+
+
+@pytest.mark.parametrize("able", [False, True])
+def test_bfloat16_on_a_processor_without_it_is_pointed_out(tiny_folder, monkeypatch, recwarn, able):
+    features = dict(onednn.processor()) | {
+        name: able for name in onednn.processor() if "bf16" in name
+    }
+    monkeypatch.setattr(onednn, "processor", lambda: features | {"bf16": able})
+    load_model(tiny_folder, dtype="bfloat16")
+    assert any("over 80 times as slow" in str(one.message) for one in recwarn) != able

@@ -36,8 +36,9 @@ MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "calibkit").rglob("*.py")
 }
-LAYERS = """defaults errors files prompts calibration models scoring answering rows automatic saved
-estimators tables tasks experiments lessons own_data cli __main__""".split()  # noqa: SIM905
+LAYERS = """defaults errors files prompts calibration models scoring answering rows automatic
+pickled migrations saved estimators tables tasks experiments lessons
+own_data cli __main__""".split()  # noqa: SIM905
 
 
 def test_the_public_names_are_these_and_their_options_are_keyword_only():

@@ -144,6 +144,60 @@ for name in {list(answers)}:
     assert "Could not download" in lines[2] and "connection" in lines[2]
 
 
+def test_a_failed_download_of_any_file_names_its_cause(tmp_path):
+    """A model's name says which of its files fails, and with which status."""
+    whole, sharded = Path(save_tiny(tmp_path / "whole")), Path(save_tiny(tmp_path / "sharded"))
+    Oracle(whole).network.save_pretrained(sharded, max_shard_size="100KB")
+    (sharded / "model.safetensors").unlink(missing_ok=True)
+    cases = {
+        "whole/429-model.safetensors": "too many requests",
+        "whole/503-model.safetensors": "failed (HTTP 503)",
+        "whole/403-model.safetensors": "refused (HTTP 403)",
+        "whole/403-tokenizer_config.json": "refused (HTTP 403)",
+        "sharded/403-model-00002": "refused (HTTP 403)",
+        "whole/404-model.safetensors": "has no safetensors",
+        "sharded/200-nothing": "loaded",
+        "offline": "not all in the cache",
+    }
+
+    def respond(path):
+        _, folder, name, *_, file = path.split("/")
+        status, _, failing = name.partition("-")
+        if "/api/" in path:
+            return 404, {}, b""
+        if file.startswith(failing) and status != "404":
+            return int(status), {}, b""
+        headers = {"X-Repo-Commit": "a" * 40, "ETag": file}
+        if file.startswith(failing) or not (tmp_path / folder / file).exists():
+            return 404, headers | {"X-Error-Code": "EntryNotFound"}, b""
+        return 200, headers, (tmp_path / folder / file).read_bytes()
+
+    names = list(cases)
+    script = f"""import time, calibkit, huggingface_hub.constants
+time.sleep = lambda seconds: None  # between the Hub client's tries
+for name in {names}:
+    huggingface_hub.constants.HF_HUB_OFFLINE = name == "offline"
+    try: print(calibkit.load_model({names[0]!r} if name == "offline" else name) and "loaded")
+    except calibkit.CalibkitError as error: print(error)"""
+    with serving(respond) as url:
+        env = os.environ | {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0"}
+        said = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
+    for line, expected in zip(said.splitlines(), cases.values(), strict=True):
+        assert expected in line
+
+
+def test_loading_never_asks_for_kernels_from_the_hub(tmp_path, monkeypatch):
+    asked, load = {}, transformers.AutoModelForCausalLM.from_pretrained
+
+    def watched(name, **options):
+        asked.update(options)
+        return load(name, **options)
+
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", watched)
+    load_model(save_tiny(tmp_path))
+    assert asked["use_kernels"] is False and asked["trust_remote_code"] is False
+
+
 def test_weights_copied_over_those_of_a_loaded_model_do_not_change_it(tmp_path):
     folder, other = save_tiny(tmp_path / "a"), save_tiny(tmp_path / "b", seed=1)
     model, file = load_model(folder), Path(folder, "model.safetensors")

@@ -1,6 +1,7 @@
 """Installs and whole notebooks: `make check-release`. The installs test the last commit."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -77,6 +78,18 @@ def test_a_wheel_and_a_git_url_install_and_run_from_any_folder(tmp_path):
         served = [programs / "calibkit", "run", "--base-url", "http://127.0.0.1:1/v1"]
         assert "'.[served]'" in subprocess.run(served, capture_output=True, text=True).stderr
         run(programs / "pip", "uninstall", "--yes", "calibkit")
+
+
+def test_colabs_copy_of_a_notebook_runs_with_no_repository_around_it(tmp_path):
+    commit = run("git", "rev-parse", "HEAD", cwd=ROOT).strip()
+    source = {"SERVER_URL": ROOT.parent.as_uri(), "REPOSITORY": ROOT.name, "SHA": commit}
+    env = os.environ | {f"GITHUB_{name}": value for name, value in source.items()}
+    run(sys.executable, "-m", "book.colab", cwd=ROOT, env=env)
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    run(tmp_path / "env/bin/pip", "install", "--no-compile", "ipykernel", "nbclient")
+    env["PATH"] = f"{tmp_path / 'env/bin'}{os.pathsep}{env['PATH']}"
+    for path in sorted((ROOT / "build/colab/notebooks").glob("*.ipynb")):
+        run("jupyter", "execute", shutil.copy(path, tmp_path), cwd=tmp_path, env=env)
 
 
 def test_the_lowest_versions_do_the_main_job(tmp_path):

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 from scipy.special import softmax
 
-from calibkit import CalibkitError, FewShotClassifier, load_model, saved
+from calibkit import CalibkitError, FewShotClassifier, load_model, pickled, saved
 from calibkit.calibration import METHODS, TRANSFORMS
 from tests.parts import ROOT, Oracle, save_tiny
 from tests.servers import StandIn
@@ -87,9 +87,9 @@ def test_a_stored_file_predicts_as_it_did_and_again_once_saved_anew(folder, kind
 
 
 def test_the_stored_files_cover_every_method_and_every_transform():
-    for folder in ("v1", "v2"):
+    for folder in ("v1", "v2", "v3"):
         assert RECORDS[folder]["answers"].keys() >= METHODS.keys()
-    files = [path.read_bytes() for path in (SAVED / "v2").glob("*.joblib")]
+    files = [path.read_bytes() for path in (SAVED / "v3").glob("*.joblib")]
     content = b"".join(zlib.decompress(one) if one[:1] == b"x" else one for one in files)
     assert all(name.encode() in content for name in TRANSFORMS)
 
@@ -151,9 +151,9 @@ def test_another_model_on_the_server_is_refused_until_it_is_fitted_again(oracle)
 def test_a_users_bytecode_is_refused_by_another_python_and_a_newer_format_by_this_one(monkeypatch):
     clf = FewShotClassifier("model", calibration=lambda evidence: lambda s: softmax(s, axis=1))
     with monkeypatch.context() as patch:
-        patch.setattr(saved, "PYTHON", "Python 3.10")
+        patch.setattr(pickled, "PYTHON", "Python 3.10")
         other = pickle.dumps(clf)
-        patch.setattr(saved, "FORMAT_VERSION", 3)
+        patch.setattr(saved, "FORMAT_VERSION", 4)
         newer = pickle.dumps(clf)
     with pytest.raises(CalibkitError, match=r"bytecode of Python 3\.10"):
         pickle.loads(other)
@@ -166,3 +166,73 @@ def test_a_copy_shares_the_model_even_if_its_folder_is_gone():
     expected = answers(clf, X)
     shutil.rmtree("model")
     assert answers(copy.copy(clf), X) == answers(copy.deepcopy(clf), X) == expected
+
+
+MODULE = """from scipy.special import softmax
+
+def sharpen(scores):
+    return {factor} * scores
+
+def mine(evidence):
+    bias = evidence.content_free.mean(axis=0)
+    return lambda scores{more}: softmax(sharpen(scores - bias), axis=1)
+"""
+
+
+@pytest.mark.parametrize("more", ["", ", hidden"])
+def test_an_own_method_whose_helper_has_changed_or_gone_is_refused(monkeypatch, more):
+    def edit(source):
+        Path("my_method.py").write_text(source)
+        sys.modules.pop("my_method", None)
+
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    edit(MODULE.format(factor=1, more=more))
+    clf = FewShotClassifier("model", calibration="my_method:mine", shots=2).fit(X, Y)
+    content = pickle.dumps(clf)
+    edit("# A comment changes nothing.\n" + MODULE.format(factor=1, more=more))
+    assert answers(pickle.loads(content), X) == answers(clf, X)
+    edit(MODULE.format(factor=1.01, more=more))
+    with pytest.raises(CalibkitError, match="now gives other probabilities"):
+        pickle.loads(content)
+    edit("")
+    with pytest.raises(CalibkitError, match=r"cannot be imported.*sharpen"):
+        pickle.loads(content)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda evidence: evidence.content_free[0],
+        lambda evidence: evidence.unlabeled.mean(axis=0),
+        lambda evidence: evidence.score(["N/A"]),
+    ],
+)
+def test_a_transform_that_keeps_the_evidence_is_saved_without_its_texts(read):
+    def mine(evidence):
+        return lambda scores: softmax(scores - read(evidence), axis=1)
+
+    rows = pd.DataFrame({"text": X, "email": "private"})
+    clf = FewShotClassifier("model", calibration=mine, shots=2).fit(rows, Y)
+    content = pickle.dumps(clf)
+    assert content.count(b"secret") == 2 and b"private" not in content
+    assert_same(answers(pickle.loads(content), X), answers(clf, X))
+
+
+def test_a_method_that_cannot_be_saved_safely_is_refused_and_still_predicts():
+    def names_texts(evidence):
+        bias = evidence.score(X).mean(axis=0)
+        return lambda scores: softmax(scores - bias, axis=1)
+
+    def scores_late(evidence):
+        return lambda scores: softmax(scores - evidence.score(["Lorem ipsum."]), axis=1)
+
+    def unseeded(evidence):
+        return lambda scores: np.random.dirichlet([1, 1], len(scores))
+
+    causes = {names_texts: "not in the prompt", scores_late: "Do all scoring", unseeded: "seeded"}
+    for method, cause in causes.items():
+        clf = FewShotClassifier("model", calibration=method, shots=2).fit(X, Y)
+        with pytest.raises(CalibkitError, match=cause):
+            pickle.dumps(clf)
+        assert len(clf.predict(X)) == len(X)

@@ -461,3 +461,80 @@ def test_without_the_extras_a_sweep_runs_and_each_says_how_to_install_it(
     assert command(*flags).status == 0
     assert "'.[served]'" in command(*flags, "--base-url", "http://127.0.0.1:1/v1").err
     assert "'.[cluster]'" in command(*flags, "--scheduler", "tcp://127.0.0.1:1").err
+
+
+def test_a_served_chat_model_takes_a_string_or_a_conversation(llama, gpt2):
+    turns = [{"role": role, "content": "Fun."} for role in ("user", "assistant", "user")]
+    spelt = json.dumps(turns)  # a text that looks like a conversation stays a text
+    found = load_model("gpt2", base_url=llama, chat=True).log_probs([turns, spelt], ["good", "bad"])
+    contexts = [
+        "user:\nFun.\nassistant: Fun.\nuser:\nFun.\nassistant:",
+        f"user:\n{spelt}\nassistant:",
+    ]
+    np.testing.assert_allclose(found, gpt2.log_probs(contexts, [" good", " bad"]), atol=0.05)
+
+
+@pytest.mark.parametrize("kind", ["llama.cpp", "echo"])
+def test_a_server_scores_all_labels_from_one_prefix(llama, gpt2, kind):
+    plain, context, labels = Oracle(gpt2.name, gpt2.settings["revision"]), "Score: 1", ["0", "."]
+    with StandIn(plain).serving() as address:
+        model = load_model("gpt2", base_url=address if kind == "echo" else llama)
+        (scores,) = model.log_probs([context], labels)
+        assert model.merges_unevenly([context], labels)
+    ten, one = (plain.score(plain.encode(context + label), 1) for label in labels)
+    assert scores[0] - scores[1] == pytest.approx(ten - one, abs=0.02)
+
+
+def test_an_unknown_server_is_never_asked_for_the_whole_vocabulary():
+    def answer(number, body):
+        return (
+            (400, {}) if "echo" in body else reply({f"t{n}": -9 for n in range(body["logprobs"])})
+        )
+
+    server = StandIn(None, fault=answer)
+    with server.serving() as address, pytest.raises(CalibkitError, match="label 'good'"):
+        load_model("m", base_url=address).log_probs(["a"], [" good"])
+    assert max(body.get("logprobs", 0) for body in server.bodies) == 10_000
+
+
+def inside_200(code, message):
+    return 200, {"error": {"code": code, "message": message}}
+
+
+@pytest.mark.parametrize(
+    "fault, message",
+    [
+        (inside_200(502, "The provider is down"), "HTTP 502.*The provider is down"),
+        ((200, {"choices": [inside_200(429, "Slow down")[1]]}), "HTTP 429.*Slow down"),
+        (refusal("Insufficient credits", 402), "no credit left"),
+        (refusal("Your input was flagged", 403), "moderation"),
+        (refusal("No endpoints can handle the requested parameters", 404), "No provider"),
+    ],
+)
+def test_a_routers_errors_each_name_their_cause(monkeypatch, fault, message):
+    monkeypatch.setenv("CALIBKIT_RETRIES", "0")
+    with (
+        StandIn(None, fault=lambda *_: fault).serving() as address,
+        pytest.raises(CalibkitError, match=message),
+    ):
+        load_model("m", base_url=address, chat=True).log_probs(["One"], ["good"])
+
+
+def test_a_router_is_asked_for_a_provider_with_log_probabilities_and_asked_again_after_an_error():
+    errors = [inside_200(502, "The provider is down")]
+
+    def answer(number, body):
+        if body.get("provider") != {"require_parameters": True}:
+            return 200, {"choices": [{"logprobs": None}]}
+        return errors.pop() if errors else chat_reply("good", "bad")
+
+    with StandIn(None, card={"id": "m", "top_provider": {}}, fault=answer).serving() as address:
+        model = load_model("m", base_url=address, chat=True)
+        assert model.log_probs(["One"], ["good", "bad"]).tolist() == [[-1, -2]]
+
+
+@pytest.mark.filterwarnings("error::calibkit.CalibkitWarning")
+def test_a_name_that_the_server_lists_with_its_default_tag_gets_no_warning():
+    server = StandIn(None, card={"id": "m:latest"}, fault=lambda *_: chat_reply("good"))
+    with server.serving() as address:
+        assert load_model("m", base_url=address, chat=True).log_probs(["One"], ["good"]) == [[-1]]

@@ -262,5 +262,8 @@ def test_a_fork_gets_launch_buttons_a_saved_error_shows_and_a_broken_link_fails(
         "Oops" in page
         and "mybinder.org/v2/gh/someone/fork/main?urlpath=lab/tree/notebooks/a" in page
     )
-    assert "colab.research.google.com/github/someone/fork/blob/main/notebooks/a.ipynb" in page
+    assert (
+        "colab.research.google.com/github/someone/fork/blob/colab-notebooks/notebooks/a.ipynb"
+        in page
+    )
     assert "mybinder.org/v2" not in (site / LESSONS[0]).read_text(encoding="utf-8")

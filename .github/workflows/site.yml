@@ -2,7 +2,7 @@
 name: site
 on: workflow_dispatch
 permissions:
-  contents: read
+  contents: write  # for the branch colab-notebooks, which each run replaces
   pages: write
   id-token: write
 jobs:
@@ -21,5 +21,12 @@ jobs:
       - uses: actions/upload-pages-artifact@v5
         with:
           path: site
+      - name: Publish the notebooks that the Colab buttons open
+        run: |
+          .venv/bin/python -m book.colab
+          git switch --orphan colab-notebooks
+          git --work-tree build/colab add notebooks
+          git -c user.name=calibkit -c user.email= commit --message "Copy $GITHUB_SHA for Colab"
+          git push --force origin colab-notebooks
       - id: deployment
         uses: actions/deploy-pages@v5

@@ -21,8 +21,13 @@ from calibkit.errors import CalibkitError, some
 NO_NUMBER = -9000
 """Below this, a log-probability is a zero, or the -9999 that OpenAI gives where it has none."""
 
-FEW_ROWS = 10
-"""Up to this many rows of `content_free` are taken for a set of inputs, such as "N/A" and ""."""
+FEW_ROWS = 3
+"""The paper has this many content-free inputs. More, with the shape of `proba`, are ambiguous."""
+
+_PADDING = (
+    "If a question has fewer options than the others, fill its row with 0, or with -inf if "
+    "log=True, and give per_row=True."
+)
 
 _READABLE = {"content_free", "unlabeled"}
 
@@ -41,10 +46,11 @@ def calibrate(
     Parameters
     ----------
     proba : array of shape (n_inputs, n_classes) or (n_classes,)
-        The model's probability of each label. A row need not sum to 1.
+        The model's probability of each label. A row need not sum to 1. Percentages must sum to
+        100 in each row.
     content_free : array of shape (n_classes,) or (n_content_free, n_classes), optional
-        The same for inputs such as "N/A". If both arguments have named columns, they are matched
-        by name. No class may have a probability of 0, or OpenAI's -9999.
+        The same for inputs such as "N/A". DataFrames, Series and lists of Series are matched by
+        name. No class may have a probability of 0, or OpenAI's -9999.
     method : str or function
         Any method that reads only scores. "batch", "prior" and "prototypical" estimate the bias
         from the rows of `proba`, and need no `content_free`.
@@ -52,16 +58,18 @@ def calibrate(
         If True, each row of `proba` is divided by its own row of `content_free`, as the options of
         a multiple-choice question are. An option that a question lacks has probability 0 in both.
         If False, the rows of `content_free` are averaged. They are averaged by default too, but if
-        both arrays have the same shape and over ten rows, you have to say which you mean.
+        both arrays have the same shape and over three rows, you have to say which you mean.
     class_prior : array of shape (n_classes,) or dict, optional
         Each class's share of the data. A content-free input then comes out as this mix.
     log : bool
-        Whether `proba` and `content_free` are log-probabilities or logits.
+        Whether `proba` and `content_free` are log-probabilities or logits. For losses, give
+        their negatives.
 
     Returns
     -------
     ndarray in the shape of `proba`
-        Probabilities. A label of probability 0 stays at 0.
+        Probabilities, with the columns of `proba`, or of its first Series. A label of probability
+        0 stays at 0.
 
     Examples
     --------
@@ -94,7 +102,8 @@ def calibrate(
     if "unlabeled" in chosen.needs and (scores < NO_NUMBER).any():
         raise CalibkitError(
             f"proba gives some label no probability, which would distort the bias that "
-            f"{chosen.name} estimates. Get its real probability, or fill in an upper bound."
+            f"{chosen.name} estimates. Get its real probability, or fill in an upper bound. If "
+            "questions differ in their number of options, calibrate each group on its own."
         )
     lacking = "calibrate has only the arrays that you give it."
     evidence = StoredEvidence(arrays | {"class_prior": shares}, lacking)
@@ -187,30 +196,66 @@ def _mistaken_for_logs(*arrays: Scores) -> bool:
 
 def _names(values: Any, count: int) -> list[Any]:
     """The names of the classes in a DataFrame or a Series, or else their numbers from 0."""
+    values = values[0] if _is_list_of_series(values) else values
     # Importing pandas for its types would add 50 MB to the peak of loading a model.
     return list(
         getattr(values, "columns", values.index if hasattr(values, "iloc") else range(count))
     )
 
 
+def _is_list_of_series(values: Any) -> bool:
+    return isinstance(values, list | tuple) and any(hasattr(row, "iloc") for row in values)
+
+
+def _aligned(name: str, rows: Any) -> list[Any]:
+    """Put the values of each Series in the order of the first one's names."""
+    names = [list(row.keys()) if hasattr(row, "iloc") else [] for row in rows]
+    if any(set(one) != set(names[0]) or len(one) != len(set(one)) for one in names):
+        raise CalibkitError(
+            f"The rows of {name} do not all have the same names, once each, so they cannot be "
+            "matched by name. Give each the same names, or give plain arrays to match by position."
+        )
+    return [row.loc[names[0]] for row in rows]
+
+
 def _as_logs(name: str, values: ArrayLike, log: bool) -> Scores:
+    """Check one argument, and give it as log-probabilities."""
+    values = _aligned(name, values) if _is_list_of_series(values) else values
     try:
         array = np.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:
-        raise CalibkitError(f"{name} must hold only numbers, in rows of one length.") from error
+        raise CalibkitError(
+            f"{name} must hold only numbers, in rows of one length. {_PADDING}"
+        ) from error
     if array.ndim not in (1, 2) or array.shape[-1] < 2:
         raise CalibkitError(
             f"{name} has the shape {array.shape}. Give it a column for each of two or more "
             "classes, and a row for each input."
         )
     if np.isnan(array).any() or np.isposinf(array).any():
-        raise CalibkitError(f"{name} holds NaN or infinity. Drop those rows, or score them again.")
+        raise CalibkitError(
+            f"{name} holds NaN or infinity. {_PADDING} Otherwise, score those rows again."
+        )
     if not log:
         array = np.where(array < NO_NUMBER, 0, array)
-    if not log and (array < 0).any():
-        raise CalibkitError(f"{name} has a negative probability. For logarithms, pass log=True.")
+        _check_probabilities(name, array)
     with np.errstate(divide="ignore"):
         logs = array if log else np.log(array)
-    if np.isneginf(logs).all(axis=-1).any():
-        raise CalibkitError(f"{name} has a row in which every label has probability 0. Drop it.")
+    if (logs < NO_NUMBER).all(axis=-1).any():
+        raise CalibkitError(
+            f"{name} has a row in which every label has probability 0, or the -9999 that a server "
+            "gives for no score. Drop that row, or score it again."
+        )
     return logs
+
+
+def _check_probabilities(name: str, array: Scores) -> None:
+    """Refuse numbers that are neither probabilities nor percentages."""
+    if (array < 0).any():
+        raise CalibkitError(f"{name} has a negative probability. For logarithms, pass log=True.")
+    rounding = max(1, array.shape[-1] / 4)  # whole percentages do not sum to exactly 100
+    if (array > 1.001).any() and (np.abs(array.sum(axis=-1) - 100) > rounding).any():
+        raise CalibkitError(
+            f"{name} has values over 1, and its rows are not percentages that sum to 100. For "
+            "logits, pass log=True. For losses, give their negatives, and pass log=True."
+        )

@@ -211,6 +211,11 @@ class Evidence:
         """Each class's share of the data if the user has stated it, and otherwise None."""
         return self._class_prior
 
+    def without_texts(self, advice: str) -> "StoredEvidence":
+        """Copy the arrays that have been read so far. `advice` is for a method that reads more."""
+        inputs = [self._prompt.values(one)[self._prompt.fields[0]] for one in self._content_free]
+        return StoredEvidence(self.computed, advice, inputs)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)

@@ -1,7 +1,8 @@
 """Design a sweep over prompts, run it, store it, and compare the methods."""
 
+from calibkit.experiments.loading import load_results
 from calibkit.experiments.recorded import experiment, load_recorded
-from calibkit.experiments.results import load_results, to_frame
+from calibkit.experiments.results import to_frame
 from calibkit.experiments.store import Record
 from calibkit.experiments.summary import compare, summarize
 from calibkit.experiments.sweeps import sweep

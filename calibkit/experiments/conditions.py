@@ -6,7 +6,6 @@ from typing import Any
 import pandas as pd
 
 from calibkit.errors import CalibkitError, some
-from calibkit.files import fingerprint
 
 _WORDING = ("template", "instruction", "label_words")
 
@@ -14,7 +13,8 @@ _WORDING = ("template", "instruction", "label_words")
 def differences(results: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     """A column for each condition that differs among runs which are alike in the columns `by`.
 
-    Seeds, orders, patterns and formats are what a sweep varies, so they are no conditions.
+    Seeds, orders, patterns and formats are what a sweep varies, so they are no conditions. Formats
+    are kept apart only if a stored run does not say which rows it had, or if one was edited.
     """
     runs = results.reset_index(drop=True)
     records, found = list(runs["record"]), pd.DataFrame(index=runs.index)
@@ -32,13 +32,13 @@ def differences(results: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     add("class_prior", runs["class_prior"], "calibration")
     add("content_free", (str(record["content_free_inputs"]) for record in records))
     add("test_size", runs["n"])
-    rows = [None if one["relations"] else fingerprint(one["gold"]) for one in records]
-    # A setting is a hash of everything, so a difference that has no name lies in the task's rows.
-    named = {name: [str(record[name]) for record in records] for name in _WORDING}
-    edited = [add(name, values, "format") for name, values in named.items()]
-    if add("task_contents", runs["setting"].str[:8], "format") or any(edited):
-        add("format", runs["format"])
-    add("test_labels", (one and one[:8] for one in rows))
+    # Earlier releases stored no hash of the rows, but runs of one setting have the same rows.
+    known = {record["setting"]: record["contents"] for record in records if "contents" in record}
+    contents = runs["setting"].map(known).astype(object)
+    edited = [add(name, (str(one[name]) for one in records), "format") for name in _WORDING]
+    add("format", runs["format"].where(contents.isna() | any(edited)))
+    add("task_contents", contents.fillna(runs["setting"]).str[:8])
+    add("setting", runs["setting"].str[:8], "format")  # a hash of all else that decides the scores
     names = zip(records, runs["calibration"], strict=True)
     trials = (one.get("estimators", {}).get(name, {}).get("fingerprint") for one, name in names)
     add("trial", trials, "calibration", "shots")

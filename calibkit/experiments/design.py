@@ -18,9 +18,10 @@ from calibkit.experiments.store import FORMAT_VERSION, Record
 from calibkit.files import fingerprint
 from calibkit.models import Model, chat_of, require_generation
 from calibkit.prompts import canonical
+from calibkit.scoring import Scorer
 from calibkit.tasks import Task
 from calibkit.tasks.sampling import count_orders, draw_orders
-from calibkit.tasks.task import inputs
+from calibkit.tasks.task import Format, inputs
 
 MOST_RUNS = 100_000
 """For each task. Every run's scores are held in memory."""
@@ -95,6 +96,7 @@ class Design:
 
     def runs(self, task: Task, spare: bool, tell: bool, model: Model) -> list[Run]:
         """A task's runs on a model. With `spare`, each gets further labelled rows too."""
+        contents = contents_of(task, self.test_size)
         if not task.classes:
             require_generation(model, f"The task {task.name}")
         if not task.classes and task.max_tokens == 1:
@@ -102,14 +104,15 @@ class Design:
         if not task.classes and task.max_tokens is None:
             task = replace(task, max_tokens=_room_for_answers(task, model))
         cells = self.cells(task := self.prepare(task))
-        settings = {form: _Setting(self, task, form, model) for form in {c.format for c in cells}}
+        forms = {cell.format for cell in cells}
+        settings = {form: _Setting(self, task, form, model, contents) for form in forms}
         return [settings[cell.format].run(cell, spare) for cell in cells]
 
 
 class _Setting:
     """All that decides a run's scores, apart from which examples it has."""
 
-    def __init__(self, design: Design, task: Task, form: str, model: Model) -> None:
+    def __init__(self, design: Design, task: Task, form: str, model: Model, contents: str) -> None:
         prompts, test = task.formats[form], task.test_rows(design.test_size, form)
         content_free = task.content_free if design.content_free is None else design.content_free
         wording = [
@@ -125,6 +128,8 @@ class _Setting:
             closing_of(model, p, p.content_free()[0]) for p in prompts.values()
         ):
             answers.append(1)  # stored runs without this mark have the closing in their answers
+        if task.classes and _merges_unevenly(model, prompts, task.train, test):
+            answers.append(2)  # stored runs without this mark scored labels after unlike prefixes
         self.task, self._form = task, form
         self.key = fingerprint([source, wording, answers, content_free, data])
 
@@ -137,6 +142,7 @@ class _Setting:
         test = pd.concat(parts.values())
         self.record: Record = {
             "setting": self.key,
+            "contents": contents,
             "model": model.name,
             **{"revision": None, "dtype": None, **model.settings},
             "task": task.name,
@@ -193,6 +199,21 @@ class _Setting:
     def _coded(self, labels: Iterable[str]) -> list[Any]:
         classes = self.task.classes
         return [classes.index(label) if classes else label for label in labels]
+
+
+def contents_of(task: Task, test_size: int) -> str:
+    """Hash the rows that a task's runs draw on. No model or format changes this hash."""
+    # Which rows of open answers are tested depends on the model and the format.
+    test = task.test.head(test_size) if task.classes else task.test
+    return fingerprint([rows.to_dict("split") for rows in (task.train, test)])
+
+
+def _merges_unevenly(model: Model, prompts: Format, *tables: pd.DataFrame) -> bool:
+    """Say whether only some label words merge with the end of a prompt, for any of these rows."""
+    return any(
+        Scorer(model, prompt).merges_unevenly(t for rows in tables for t in inputs(rows, prompt))
+        for prompt in prompts.values()
+    )
 
 
 def _room_for_answers(task: Task, model: Model) -> int:

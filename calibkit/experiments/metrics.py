@@ -56,13 +56,15 @@ def accuracy(right: Array) -> Estimate:
 
 
 def weighted_f1(gold: Array, predicted: Array, weights: Array) -> Array:
-    """Macro-F1 for each row of weights. Each counts all the classes that occur in either array."""
+    """Give macro-F1 for each row of weights, over the classes that the first row counts.
+
+    A resample that lacks a class says nothing about it, so the class keeps its first row's F1.
+    """
     classes = sparse.eye_array(max(gold.max(), predicted.max()) + 1, format="csr")
     truth, answer = classes[gold], classes[predicted]
     hits, both = weights @ (truth * answer), weights @ (truth + answer)
-    return np.asarray(
-        (2 * hits / np.maximum(both, 1)).sum(axis=1) / len(np.union1d(gold, predicted))
-    )
+    by_class = 2 * hits / np.maximum(both, 1)
+    return np.asarray(np.where(both > 0, by_class, by_class[0])[:, both[0] > 0].mean(axis=1))
 
 
 def macro_f1(gold: Array, predicted: Array) -> Estimate:
@@ -77,8 +79,12 @@ def macro_f1(gold: Array, predicted: Array) -> Estimate:
     shares = np.r_[counts, imagined] / (len(gold) + 2)
     drawn = np.random.RandomState(0).multinomial(len(gold), shares, RESAMPLES)
     weights = np.vstack([np.r_[counts, 0 * imagined], drawn])
-    value, low, high = Estimate.of(weighted_f1(truth, answer, weights))
-    return Estimate(value, min(low, value), max(high, value))
+    value, *resampled = weighted_f1(truth, answer, weights)
+    low, middle, high = np.percentile(resampled, [2.5, 50, 97.5])
+    # With few rows a class, resamples score lower than the rows do, so centre them on the value.
+    # The rows score lower than all the data would by about as much, so leave that room above.
+    low, high = low + value - middle, high + value - middle + max(value - middle, 0)
+    return Estimate(value, max(low, 0), min(high, len(said) / len(classes)))
 
 
 def mcnemar(first: Array, second: Array) -> float:

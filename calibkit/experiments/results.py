@@ -1,6 +1,5 @@
 """Stored runs as DataFrames. Each method's answers are computed again from the stored scores."""
 
-import os
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from calibkit.calibration import (
-    METHODS,
     Calibration,
     ClassPrior,
     Method,
@@ -20,8 +18,7 @@ from calibkit.calibration import (
 )
 from calibkit.calibration.evidence import StoredEvidence
 from calibkit.errors import CalibkitError, some
-from calibkit.experiments.store import Record, read_records
-from calibkit.files import PathLike
+from calibkit.experiments.store import Record
 
 Methods = Calibration | Sequence[Calibration]
 BOTH = ("none", "contextual")
@@ -59,7 +56,7 @@ class Comparison:
     """What a sweep compares: methods, the class prior that all but `none` use, and estimators.
 
     The user's estimators and methods may have been edited since their answers were stored, so
-    those answers count only with `reuse`. An estimator's `trial` marks the answers of one sweep.
+    those answers count only with `reuse`. A trial is a mark on the answers of one sweep.
     """
 
     def __init__(
@@ -69,10 +66,10 @@ class Comparison:
         estimators: Mapping[str, Any] | None = None,
         reuse: bool = False,
     ) -> None:
-        self.methods = [choose(one) for one in _several(calibration)]
+        self.methods = [choose(one) for one in several(calibration)]
         self.class_prior, self.estimators = class_prior, dict(estimators or {})
-        self.reuse, self.trials = reuse, dict.fromkeys(self.estimators, uuid.uuid4().hex[:8])
         names = [method.name for method in self.methods] + list(self.estimators)
+        self.reuse, self.trials = reuse, dict.fromkeys(names, uuid.uuid4().hex[:8])
         if not names or len(set(names)) < len(names):
             raise CalibkitError("Give one or more calibration methods, each with its own name.")
         # `none` is the baseline beside which a class prior's effect is measured.
@@ -95,7 +92,7 @@ class Comparison:
         try:
             for method in self.methods if record["fitted"] and record["classes"] else []:
                 if method.own or not all(_holds(record, need) for need in method.needs):
-                    self._predict(record, method, trust_stored=self.reuse or not method.own)
+                    self._predict(record, method, self.reuse)
         except MissingEvidence:
             return True
         return False
@@ -110,14 +107,17 @@ class Comparison:
         name = f"own {method.name}" if method.own else method.name
         return f"{name} {self._prior_name(classes)}".strip()
 
-    def frame(self, records: Iterable[Record]) -> pd.DataFrame:
-        """A row for each run and each method or estimator."""
+    def frame(self, records: Iterable[Record], swept: bool = False) -> pd.DataFrame:
+        """Give a row for each run and each method or estimator.
+
+        The stored answers of a user's method count only if this comparison has just `swept` them.
+        """
         rows = []
         for record in records:
             self.check(record["task"], record["classes"])
             for method in self.methods:
                 prior = "" if method.name == "none" else self._prior_name(record["classes"])
-                found = self._predict(record, method) if record["fitted"] else (None, None)
+                found = self._predict(record, method, swept) if record["fitted"] else (None, None)
                 rows.append(_row(record, method.name, prior, *found))
             for name in self.estimators:
                 kept = record.get("estimators", {}).get(name, {})
@@ -129,9 +129,7 @@ class Comparison:
         pairs = [] if shares is None else zip(classes, shares, strict=True)
         return ",".join(f"{label}={share:.6g}" for label, share in pairs)
 
-    def _predict(
-        self, record: Record, method: Method, trust_stored: bool = True
-    ) -> tuple[Any, Proba | None]:
+    def _predict(self, record: Record, method: Method, trust_own: bool) -> tuple[Any, Proba | None]:
         """Predictions, and probabilities if the stored scores are enough to give them."""
         kept, entry = record.get("predictions", {}), self.entry(method, record["classes"])
         if entry not in kept and record.get("versions", {}).get("calibkit") == "0.1.0":
@@ -146,10 +144,15 @@ class Comparison:
                 raise MissingEvidence(
                     f"The method {method.name} reads further evidence. {_LACKING}"
                 )
-        except MissingEvidence:
-            if entry not in kept or not trust_stored:
+        except MissingEvidence as error:
+            if entry not in kept:
                 raise
-            return kept[entry], None
+            if trust_own:
+                return kept[entry], None
+            raise MissingEvidence(
+                f"{error} The file has the answers of a function named {method.name}, which may "
+                f"not be this one. To see those, give calibration={entry!r}."
+            ) from None
         return proba.argmax(axis=1), proba
 
 
@@ -157,7 +160,8 @@ def _holds(record: Record, need: str) -> bool:
     return need in IMPLIED or STORED.get(need) in record
 
 
-def _several(calibration: Any) -> list[Any]:
+def several(calibration: Any) -> list[Any]:
+    """List one method or several. Unlike a set, this takes functions that cannot be hashed."""
     single = isinstance(calibration, str) or not isinstance(calibration, Iterable)
     return [calibration] if single else list(calibration)
 
@@ -188,40 +192,14 @@ def to_frame(
     return Comparison(calibration, class_prior).frame(records)
 
 
-def load_results(
-    path: PathLike | Iterable[PathLike],
-    *,
-    calibration: Methods = BOTH,
-    class_prior: ClassPrior | None = None,
-) -> pd.DataFrame:
-    """Read stored sweeps. No model is needed, so new methods can be tried on the stored scores.
+def without_leaks(stored: Record, passed_over: list[int] | None) -> Record:
+    """Drop the answers that a stored run may have learnt from its own test rows.
 
-    Parameters
-    ----------
-    path : str, path or list of them
-        One or more files that `sweep` wrote. A run that is in several counts once, as the last
-        has it.
-    calibration, class_prior
-        As in `sweep`. `calibration` may name the sweep's estimators too. If it is left out, each
-        of them is there as it was last run.
-
-    Returns
-    -------
-    DataFrame
-        As `sweep` returns it.
-
-    Examples
-    --------
-    >>> _ = calibkit.sweep("sample_sentiment", seeds=0, test_size=12, out="runs.jsonl")
-    >>> calibkit.load_results("runs.jsonl", calibration=["none", "batch"])["calibration"].tolist()
-    ['none', 'batch']
+    `passed_over` lists the training rows that have a test row's text. A run that does not list them
+    had them among its further labelled rows, which only `neighbors` never reads.
     """
-    paths = [path] if isinstance(path, str | os.PathLike) else list(path)
-    if not paths:
-        raise CalibkitError("Name at least one results file.")
-    lines = [record for one in paths for record in read_records(one)[0]]
-    kept = dict.fromkeys(name for record in lines for name in record.get("estimators", {}))
-    named = [one for one in _several(calibration) if one in list(kept) and one not in METHODS]
-    methods = [one for one in _several(calibration) if one not in named]
-    estimators = kept if calibration is BOTH else dict.fromkeys(named)
-    return Comparison(methods, class_prior, estimators).frame({r["key"]: r for r in lines}.values())
+    if not passed_over or "passed_over" in stored:
+        return stored
+    kept = stored.get("predictions", {}).items()
+    valid = {entry: answers for entry, answers in kept if entry.split()[0] == "neighbors"}
+    return stored | {"predictions": valid, "passed_over": passed_over}

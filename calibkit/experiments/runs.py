@@ -14,7 +14,7 @@ from calibkit.answering import AnsweringPrompt
 from calibkit.calibration import Evidence, prior_shares
 from calibkit.defaults import VERSION
 from calibkit.errors import CalibkitError, NoRoomError
-from calibkit.experiments.results import BOTH, IMPLIED, STORED, Comparison
+from calibkit.experiments.results import BOTH, IMPLIED, STORED, Comparison, without_leaks
 from calibkit.experiments.store import Record
 from calibkit.models import Model
 from calibkit.models.cache import CachedModel
@@ -40,13 +40,10 @@ class Run:
     top_k: int
 
 
-def still_valid(run: Run, stored: Record | None) -> Record | None:
-    """A stored run, without any answers that were learnt from its own test rows."""
-    if not stored or "passed_over" not in run.record or "passed_over" in stored:
-        return stored
-    kept = stored.get("predictions", {}).items()
-    valid = {entry: answers for entry, answers in kept if entry.split()[0] == "neighbors"}
-    return stored | {"predictions": valid, "passed_over": run.record["passed_over"]}
+def still_valid(run: Run, stored: Record) -> Record:
+    """Give a stored run with the hash of its rows, and without answers learnt from test rows."""
+    valid = without_leaks(stored, run.record.get("passed_over"))
+    return valid | {"contents": run.record["contents"]}
 
 
 def complete(
@@ -65,9 +62,9 @@ def complete(
             found = {"fitted": True} | score(run, comparison, model, notes)
         except NoRoomError as error:
             found = {"fitted": False, "reason": str(error)}
-        predictions = record.get("predictions", {}) | found.get("predictions", {})
         record = run.record | {"versions": _versions()} | found | record
-        record |= {"predictions": predictions} if predictions else {}
+        for part in found.keys() & {"predictions", "trials"}:  # new answers replace stored ones
+            record[part] = record[part] | found[part]
     for name in comparison.missing_estimators(record):
         answers = _estimate(name, comparison.estimators[name], run, notes)
         entry = {name: {"fingerprint": comparison.trials[name], "predictions": answers}}
@@ -84,7 +81,7 @@ def _classify(run: Run, comparison: Comparison, model: Model, notes: Notes) -> R
     scorer.check_room(texts)
     content_free = run.record["content_free_inputs"]
     arrays: Record = {}
-    predictions = {}
+    predictions, trials = {}, {}
     # Those that read hidden states go first, so that one pass serves all.
     for method in sorted(
         comparison.methods, key=lambda m: (not m.learns, not m.needs_hidden, not m.own)
@@ -96,13 +93,16 @@ def _classify(run: Run, comparison: Comparison, model: Model, notes: Notes) -> R
         found, read = CalibratedPrompt(scorer, fitted).predict(texts), evidence.computed
         if method.own or fitted.reads_states or read.keys() - {*STORED, *IMPLIED}:
             predictions[comparison.entry(method, classes)] = found.proba.argmax(axis=1).tolist()
+        if method.own:
+            trials[comparison.entry(method, classes)] = comparison.trials[method.name]
         arrays |= {key: read[name] for name, key in STORED.items() if name in read}
     arrays |= {STORED["content_free"]: evidence.content_free, "log_probs": found.scores}
     if found.warning:
         notes["label words"] = found.warning
     record: Record = {key: np.round(array, 4).tolist() for key, array in arrays.items()}
     record["shortened"] = [run.record["test_rows"][position] for position in found.shortened]
-    return record | ({"predictions": predictions} if predictions else {})
+    answers = {"predictions": predictions, "trials": trials}
+    return record | {part: found for part, found in answers.items() if found}
 
 
 def _answer(run: Run, comparison: Comparison, model: Model, notes: Notes) -> Record:

@@ -38,6 +38,7 @@ class _Line(BaseModel):
     format_version: Literal[1]
     key: str
     setting: str
+    contents: str = ""
     task: str
     model: str
     revision: str | None
@@ -66,6 +67,7 @@ class _Line(BaseModel):
     random_words_log_probs: list[list[float]] = []
     example_log_probs: list[list[float]] = []
     predictions: dict[str, list[int] | list[str]] = {}
+    trials: dict[str, str] = {}
     estimators: dict[str, _Estimated] = {}
 
     @model_validator(mode="after")

@@ -119,7 +119,7 @@ def sweep(
         )
         (runs,) = call([partial(_plan, design, tasks, comparison, progress)])
         stored, said = dict(file.records) if file else {}, set()
-        done = {key: old for key, run in runs.items() if (old := still_valid(run, stored.get(key)))}
+        done = {key: still_valid(run, stored[key]) for key, run in runs.items() if key in stored}
         if reuse_estimators:  # new answers then belong with the stored ones
             entries = [
                 pair for one in stored.values() for pair in one.get("estimators", {}).items()
@@ -144,7 +144,7 @@ def sweep(
             for source in [one for one in notes if (record["setting"], one) not in said]:
                 said.add((record["setting"], source))
                 warn("{task}, {shots} shots, format {format}: ".format(**record) + notes[source])
-    return comparison.frame(done[key] for key in runs)
+    return comparison.frame((done[key] for key in runs), swept=True)
 
 
 def _check_estimator(name: str, estimator: Any) -> None:

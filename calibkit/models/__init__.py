@@ -39,6 +39,8 @@ PINNED = {
     "HuggingFaceTB/SmolLM2-1.7B": "effd688a12921b4cc83e3312b6feb579f70f9c71",
     "HuggingFaceTB/SmolLM2-1.7B-Instruct": "31b70e2e869a7173562077fd711b654946d38674",
     "openai-community/gpt2": "607a30d783dfa663caf39e06633721c8d4cfcd7e",
+    "openai-community/gpt2-medium": "6dcaa7a952f72f9298047fd5137cd6e4f05f41da",
+    "openai-community/gpt2-large": "32b71b12589c2f8d625668d2335a01cac3249519",
 }
 
 
@@ -67,7 +69,9 @@ def load_model(
     device : str, optional
         "cpu", "cuda", "cuda:1" or "mps". By default, a GPU if there is one.
     chat : bool
-        Put a prompt's examples into the model's chat template, as turns.
+        Use the model's chat template. In ``log_probs``, a string is then one turn of the user's, a
+        list of messages is a conversation, and a continuation starts the reply. The estimators
+        and sweeps turn a prompt's examples into turns.
     base_url : str, optional
         The address of an OpenAI-compatible server, which then does the scoring.
 
@@ -93,10 +97,11 @@ def load_model(
     dtype = str(dtype or DTYPES[0]).removeprefix("torch.")
     if dtype not in DTYPES:
         raise unknown("dtype", dtype, DTYPES)
-    from calibkit.models.local.hub import pick_device, stamp
+    from calibkit.models.local.hub import pick_device, stamp, warn_if_slow
 
     commit = None if os.path.isdir(name) else revision or PINNED.get(name)
-    model = _load(name, commit, dtype, pick_device(device), stamp(name))
+    warn_if_slow(dtype, device := pick_device(device))
+    model = _load(name, commit, dtype, device, stamp(name))
     # A folder's revision is a hash of its files. A saved estimator asks for the one it knew.
     if re.fullmatch("[0-9a-f]{20}", revision or "") and not commit:
         _check_unchanged(name, "other weights or settings", revision, model.settings["revision"])

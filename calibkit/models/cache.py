@@ -15,10 +15,13 @@ import numpy as np
 from calibkit.calibration import Scores
 from calibkit.errors import warn
 from calibkit.files import cache_path, fingerprint
-from calibkit.models.protocol import Model, reveals_states
+from calibkit.models.protocol import Model, as_contexts, reveals_states
 
 SIZE_LIMIT = 4_000_000_000
 """The bytes in each cache. Beyond that, entries are dropped at random to make room."""
+
+SCORES_VERSION = 2
+"""This is part of each score's key. Raise it when a change makes the cached scores wrong."""
 
 LABELS_PER_STEP = 256
 """Contexts times labels between two writes to the disk: a few seconds' work."""
@@ -130,12 +133,12 @@ class CachedModel:
 
         Each array's row has a key of its own, so a call for the scores alone finds them too.
         """
-        if not contexts:
+        if not (contexts := as_contexts(self._model, contexts)):
             return list(call(contexts, labels, *around))
         types: dict[str, Any] = {"scores": np.float64}
         if around:
             types |= {f"{name} {fingerprint(around)}": np.float32 for name in ("hidden", "states")}
-        shared = fingerprint([self._model.name, dict(self._model.settings), labels])
+        shared = fingerprint([SCORES_VERSION, self._model.name, dict(self._model.settings), labels])
         size = max(LABELS_PER_STEP // (len(labels) or 1), 16) if self._on_disk else len(contexts)
         rows: dict[str, list[Any]] = {name: [] for name in types}
         for start in range(0, len(contexts), size):

@@ -1,7 +1,7 @@
 """What the rest of the package asks of a model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeGuard
+from typing import Any, NamedTuple, Protocol, TypeGuard
 
 import numpy as np
 
@@ -62,10 +62,14 @@ class StateModel(Model, Protocol):
         """
 
 
+class Rendered(str):
+    """A conversation that a chat model has written out already. It is read as it stands."""
+
+
 class Chat(NamedTuple):
     """A model's `chat` attribute, if it reads conversations."""
 
-    render: Callable[[Turns], str]
+    render: Callable[[Turns], Rendered]
     """The context after which the assistant answers."""
 
     lead: str
@@ -120,6 +124,38 @@ def likeliest_tokens(model: Model, context: str, count: int) -> list[tuple[str, 
     speaker = require_generation(model, "Listing next tokens")
     proba = np.exp(speaker.next_log_probs([context])[0])
     return [(speaker.decode([int(token)]), proba[token]) for token in np.argsort(-proba)[:count]]
+
+
+def as_contexts(model: Model, contexts: Sequence[str | Turns]) -> list[str]:
+    """Write each context as the model reads it.
+
+    For a chat model, a string is one turn of the user's and a list of messages is a conversation.
+    """
+    listed: Any = contexts if isinstance(contexts, str) else list(contexts)
+    if (chat := chat_of(model)) and not isinstance(listed, str):
+        return [one if isinstance(one, Rendered) else chat.render(_as_turns(one)) for one in listed]
+    if any(isinstance(one, list) for one in listed):
+        raise CalibkitError("A list of messages needs a chat model. Load it with chat=True.")
+    return as_strings(listed)
+
+
+def _as_turns(context: Any) -> Turns:
+    """Check a conversation, or make one of a string."""
+    turns = [{"role": "user", "content": context}] if isinstance(context, str) else context
+    try:
+        if turns and all(isinstance(turn["role"] + turn["content"], str) for turn in turns):
+            return [dict(turn) for turn in turns]
+    except (TypeError, KeyError):
+        pass
+    raise CalibkitError(
+        "Give each context as a string, or as a list of messages that each have a role and a "
+        "content. One conversation is [[{'role': 'user', 'content': 'Hello'}]]."
+    )
+
+
+def after_lead(lead: str, replies: Sequence[str]) -> list[str]:
+    """Put the space that a chat template writes before a reply in front of each, once."""
+    return [reply and lead + reply.removeprefix(lead) for reply in replies]
 
 
 def as_strings(texts: Sequence[str], required: bool = False) -> list[str]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,30 +12,66 @@ import psutil
 import torch
 import transformers
 from huggingface_hub import errors as hub_errors
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.models.auto import modeling_auto
 
 from calibkit.defaults import DEFAULT_MODEL
-from calibkit.errors import CalibkitError, some
+from calibkit.errors import CalibkitError, some, warn
 from calibkit.files import digest, fingerprint
+from calibkit.models.local import onednn
 from calibkit.models.local.model import LocalModel
 from calibkit.models.local.plain import out_of_memory
 
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+_SMALL_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "merges.txt"),
+    *("special_tokens_map.json", "added_tokens.json"),
+    *("chat_template.jinja", "generation_config.json"),
+)
+
 
 def pick_device(wanted: str | None) -> str:
-    """The device asked for, or CALIBKIT_DEVICE, or a GPU if there is one."""
+    """Choose the device asked for, or CALIBKIT_DEVICE, or else a GPU that PyTorch can use."""
     cuda = torch.cuda.device_count() if torch.cuda.is_available() else 0  # a count needs no driver
     counts = {"cuda": cuda, "mps": int(torch.backends.mps.is_available())}
     present = [f"{kind}:{n}" for kind, count in counts.items() for n in range(count)] + ["cpu"]
-    name = str(wanted or os.environ.get("CALIBKIT_DEVICE") or present[0])
-    for device in (name, f"{name}:0"):
-        if device in present:
-            return device
-    raise CalibkitError(
-        f"This machine has no device {name!r} that PyTorch can use. "
-        f"Choose from {', '.join(present)}, or leave it out."
+    if not (name := str(wanted or os.environ.get("CALIBKIT_DEVICE") or "")):
+        device = next(one for one in present if not _too_old(one))
+        if device != present[0]:
+            warn(f"{_too_old(present[0])} The model runs on {device} instead.")
+        return device
+    if (device := name if name in present else f"{name}:0") not in present:
+        raise CalibkitError(
+            f"This machine has no device {name!r} that PyTorch can use. "
+            f"Choose from {', '.join(present)}, or leave it out."
+        )
+    if reason := _too_old(device):
+        raise CalibkitError(f"{reason} Choose the device cpu, or install a PyTorch built for it.")
+    return device
+
+
+def _too_old(device: str) -> str | None:
+    """Explain it if the installed PyTorch has no code for a GPU as old as this one."""
+    archs = " ".join(torch.cuda.get_arch_list()) if device.startswith("cuda") else ""
+    oldest = min((divmod(int(one), 10) for one in re.findall(r"_(\d+)", archs)), default=None)
+    if oldest is None or (own := torch.cuda.get_device_capability(device)) >= oldest:
+        return None
+    return (
+        f"The GPU {device} is too old for this PyTorch: its compute capability is "
+        f"{own[0]}.{own[1]}, and {oldest[0]}.{oldest[1]} is needed."
     )
+
+
+def warn_if_slow(dtype: str, device: str) -> None:
+    """Warn if half precision is asked of a processor that has no instructions for it."""
+    short, features = {"bfloat16": "bf16", "float16": "fp16"}.get(dtype), onednn.processor()
+    if short and device == "cpu" and not any(features[one] for one in features if short in one):
+        warn(
+            f"PyTorch finds no instructions for {dtype} on this processor. Without them it is "
+            "slower than float32, and can be over 80 times as slow. Leave dtype out, unless "
+            "float32 does not fit in memory."
+        )
 
 
 def memory_of(device: str) -> int:
@@ -73,12 +110,15 @@ def read_model(name: str, revision: str | None, dtype: str, device: str) -> Loca
             config = AutoConfig.from_pretrained(name, **source)
             _check_kind(name, config)
             _check_size(name, config, dtype, device)
+            if not folder:
+                _download(name, revision)
             capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
             tokenizer = AutoTokenizer.from_pretrained(name, **source)
             network, report = AutoModelForCausalLM.from_pretrained(
                 name,
                 dtype=getattr(torch, dtype),
                 use_safetensors=True,
+                use_kernels=False,  # by default, transformers may download kernels and run them
                 output_loading_info=True,
                 # Always stated, since a config may name a kernel to download and run. Only eager
                 # attention has Gemma 2's soft cap.
@@ -103,7 +143,34 @@ def read_model(name: str, revision: str | None, dtype: str, device: str) -> Loca
             "would be random. Use a complete causal language model."
         )
     settings = {"revision": str(revision), "dtype": dtype}
+    if dtype != "float32":
+        settings["logits"] = "float32"  # so that no run with rounded logits is reused
     return LocalModel(name, network, tokenizer, settings)
+
+
+def _download(name: str, revision: str | None) -> None:
+    """Fetch a model's files here, because transformers takes a failed download for a missing file.
+
+    The weights come last, so if they are in the cache, nothing is left to fetch.
+    """
+    cached = (try_to_load_from_cache(name, file, revision=revision) for file in _WEIGHTS)
+    for file in () if any(isinstance(path, str) for path in cached) else _SMALL_FILES + _WEIGHTS:
+        try:
+            hf_hub_download(name, file, revision=revision)
+        except (OSError, hub_errors.EntryNotFoundError) as error:
+            if _status_of(error) != 404:
+                raise
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    """List an error and all those that caused it."""
+    return [error, *_causes(error.__cause__)] if error.__cause__ else [error]
+
+
+def _status_of(error: BaseException) -> int | None:
+    """Find the HTTP status behind an error, if the Hub answered at all."""
+    replies = (getattr(cause, "response", None) for cause in _causes(error))
+    return next((reply.status_code for reply in replies if reply is not None), None)
 
 
 def _check_kind(name: str, config: Any) -> None:
@@ -142,9 +209,7 @@ def _check_size(name: str, config: Any, dtype: str, device: str) -> None:
 
 
 def _explain(name: str, error: Exception) -> CalibkitError:
-    chain: list[BaseException] = [error]
-    while cause := chain[-1].__cause__:
-        chain.append(cause)
+    chain, status = _causes(error), _status_of(error)
     detail = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
 
     def caused_by(*kinds: type[BaseException]) -> bool:
@@ -165,15 +230,28 @@ def _explain(name: str, error: Exception) -> CalibkitError:
         text = f"{name} needs its own code, which calibkit never runs. Choose another model."
     elif missing := [link for link in chain if isinstance(link, ImportError)]:
         text = f"{name} needs another package. {' '.join(str(missing[-1]).split())}"
-    elif "safetensors" in detail and caused_by(OSError):
-        text = f"{name} has no safetensors weights, and pickled ones can run code. Convert them."
+    elif status == 429:
+        text = (
+            f"Could not download the model {name!r}: the Hugging Face Hub has had too many "
+            "requests from your address (HTTP 429), as happens in a classroom. Try again in a few "
+            "minutes, run `hf auth login`, or name a folder that holds a copy of the model."
+        )
+    elif status not in (None, 404):
+        text = (
+            f"Could not download the model {name!r}: the Hugging Face Hub, or a proxy on the way, "
+            f"{'failed' if status >= 500 else 'refused'} (HTTP {status}). Check your connection "
+            "and try again, or name a folder that holds the model."
+        )
     elif caused_by(hub_errors.LocalEntryNotFoundError, hub_errors.HfHubHTTPError) or any(
         type(link).__module__.startswith("http") for link in chain
     ):
         text = (
-            f"Could not download the model {name!r}: the Hugging Face Hub cannot be reached or "
-            "refused. Check the name and your connection, or name a folder that holds the model."
+            f"Could not download the model {name!r}, and it is not all in the cache. Check its "
+            "name, your connection and that HF_HUB_OFFLINE is not set, or name a folder that "
+            "holds the model."
         )
+    elif "safetensors" in detail and caused_by(OSError):
+        text = f"{name} has no safetensors weights, and pickled ones can run code. Convert them."
     else:
         text = f"Could not load {name}: {detail}. Check its files, or choose another model."
     return CalibkitError(text)

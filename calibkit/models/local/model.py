@@ -16,7 +16,8 @@ from calibkit.models.local.plain import Reader, Rows, out_of_memory
 from calibkit.models.local.reuse import ReusingEngine
 from calibkit.models.local.states import layer_outputs, pooled, watching
 from calibkit.models.local.tokens import SAMPLE, Encoder, Request, read_chat
-from calibkit.models.protocol import Chat, FirstToken, as_strings
+from calibkit.models.protocol import Chat, FirstToken, after_lead, as_contexts, as_strings
+from calibkit.prompts import Turns
 
 CHUNK_CHARACTERS = 1_500_000
 """How much text is tokenised at a time. It bounds memory, however many inputs there are."""
@@ -83,7 +84,11 @@ class LocalModel:
     def decode(self, tokens: Sequence[int]) -> str:
         return self.encoder.decode(tokens)
 
-    def log_probs(self, contexts: Sequence[str], continuations: Sequence[str]) -> Scores:
+    def merges_unevenly(self, contexts: Sequence[str], continuations: Sequence[str]) -> bool:
+        """Say whether only some of the continuations merge with the last token of a context."""
+        return any(len(set(self.encoder.split(one, continuations)[2])) > 1 for one in contexts)
+
+    def log_probs(self, contexts: Sequence[str | Turns], continuations: Sequence[str]) -> Scores:
         """log P(continuation | context) over all its tokens, a row for each context."""
         return self._score(contexts, as_strings(continuations, required=True), self._sum)[0]
 
@@ -99,14 +104,15 @@ class LocalModel:
 
     def _score(
         self,
-        contexts: Sequence[str],
+        contexts: Sequence[str | Turns],
         continuations: Sequence[str],
         work: Callable[[Reader, list[Request]], list[tuple[float, Any]]],
         watch: Callable[[Request], Request] = lambda request: request,
     ) -> tuple[Scores, list[Any]]:
         """The scores, and the states that `work` gives for each context's first request."""
         width, totals, states = len(continuations) or 1, [], []
-        for chunk in _chunks(contexts, width):
+        continuations = after_lead(self.chat.lead if self.chat else "", continuations)
+        for chunk in _chunks(as_contexts(self, contexts), width):
             if continuations:
                 requests = self.encoder.requests(chunk, continuations)
             else:
@@ -134,15 +140,16 @@ class LocalModel:
         ]
         return list(zip(_totals(rows, requests), states, strict=True))
 
-    def next_log_probs(self, contexts: Sequence[str]) -> Scores:
-        requests = [Request(tokens) for tokens in self.encoder.contexts(as_strings(contexts))]
+    def next_log_probs(self, contexts: Sequence[str | Turns]) -> Scores:
+        texts = as_contexts(self, contexts)
+        requests = [Request(tokens) for tokens in self.encoder.contexts(texts)]
         return np.array(self._each(requests, 1, self._next), dtype=np.float64)
 
     def generate(
         self, contexts: Sequence[str], first: Sequence[FirstToken], max_tokens: int
     ) -> list[list[str]]:
         answers: list[list[str]] = []
-        for chunk in _chunks(contexts):
+        for chunk in _chunks(as_contexts(self, contexts)):
             requests = [Request(tokens) for tokens in self.encoder.contexts(chunk)]
             answers += self._each(requests, max_tokens, partial(self._continue, first, max_tokens))
         return answers

@@ -1,6 +1,7 @@
 """The plain path: whole sequences in padded batches. Exact for any causal model."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -42,6 +43,9 @@ class PlainEngine:
         self.network = network
         if onednn.suits(next(network.parameters())):
             onednn.take_over(network, reorder=known_family)
+        if network.dtype != torch.float32:
+            head = network.get_output_embeddings()
+            head.forward = partial(_project_in_float32, head)
         self.fixed_positions = _fixed_positions(network.config.get_text_config())
         self.halvings = 0
 
@@ -90,6 +94,16 @@ class PlainEngine:
         with self.network.get_output_embeddings().register_forward_pre_hook(only_where_read):
             output = self.network(input_ids=torch.tensor(ids, device=device), **options)
         return Rows(output.logits[0], hidden[-1], where, paths), output
+
+
+def _project_in_float32(head: Any, hidden: torch.Tensor) -> torch.Tensor:
+    """Compute the logits in float32. In half precision, the likeliest tokens often tie.
+
+    The weights are converted a block at a time, so that no second copy of them is kept.
+    """
+    blocks = [hidden.float() @ weights.float().T for weights in head.weight.split(4096)]
+    logits = torch.cat(blocks, dim=-1)
+    return logits if head.bias is None else logits + head.bias
 
 
 def lines_of(requests: Sequence[Request]) -> list[Line]:

@@ -11,7 +11,7 @@ import jinja2
 from tokenizers import Tokenizer, normalizers
 
 from calibkit.errors import CalibkitError
-from calibkit.models.protocol import Chat, around_answer
+from calibkit.models.protocol import Chat, Rendered, around_answer
 from calibkit.prompts import Turns
 
 BREAK = "\ufdd0\ufdef"
@@ -123,27 +123,37 @@ class Encoder:
         for text, tokens in zip(contexts, self.encode(bare), strict=True):
             # Only a context's last few words are tokenised again with each label. A tokenizer
             # decides locally, so if those give the context's own last tokens, the join is exact.
-            ending, found = joins(text[max(text.rfind(" ", 0, max(len(text) - 80, 0)), 0) :])
-            checked = max(replaced for replaced, _ in found) + OVERLAP
+            last_words = text[max(text.rfind(" ", 0, max(len(text) - 80, 0)), 0) :]
+            ending, replaced, tails = joins(last_words)
+            checked = replaced + OVERLAP
             if checked >= len(ending) or tokens[-checked:] != ending[-checked:]:
-                _, found = joins(text)
-            for replaced, new in found:
-                given = tokens[: len(tokens) - replaced] or self._empty_context()
-                requests.append(Request(given + new[:-1], len(new), new[-1]))
+                _, replaced, tails = joins(text)
+            given = tokens[: len(tokens) - replaced] or self._empty_context()
+            requests += [Request(given + tail[:-1], len(tail), tail[-1]) for tail in tails]
         return requests
 
     def _joins(
         self, text: str, continuations: Sequence[str]
-    ) -> tuple[list[int], list[tuple[int, list[int]]]]:
-        """Tokenise a text, and say how each continuation changes and extends its last tokens."""
+    ) -> tuple[list[int], int, list[list[int]]]:
+        """Give a text's tokens, how many of the last are replaced, and each continuation's tokens.
+
+        If one continuation merges with the text's last token, all are scored from before that
+        token. Scores that start from different prefixes could not be compared.
+        """
+        tokens, wholes, kept = self.split(text, continuations)
+        shared = min(kept)
+        return tokens, len(tokens) - shared, [whole[shared:] for whole in wholes]
+
+    def split(
+        self, text: str, continuations: Sequence[str]
+    ) -> tuple[list[int], list[list[int]], list[int]]:
+        """Tokenise a text alone and with each continuation, and count the tokens each keeps."""
         # A space belongs to the word after it, and so does a token that spans the join.
         tokens, *wholes = self.encode([text.rstrip(" "), *(text + rest for rest in continuations)])
-        joins = []
-        for whole in wholes:
-            if (kept := shared_length(tokens, whole)) == len(whole):
-                raise CalibkitError("A continuation has no tokens. Give each one some text.")
-            joins.append((len(tokens) - kept, whole[kept:]))
-        return tokens, joins
+        kept = [shared_length(tokens, whole) for whole in wholes]
+        if any(count == len(whole) for count, whole in zip(kept, wholes, strict=True)):
+            raise CalibkitError("A continuation has no tokens. Give each one some text.")
+        return tokens, wholes, kept
 
     def decode(self, tokens: Sequence[int]) -> str:
         """The text of some tokens, as it reads after other text."""
@@ -170,7 +180,7 @@ def read_chat(name: str, tokenizer: Any, encoder: Encoder) -> Chat:
     opening, lead = around_answer(name, render(SAMPLE), answered)
     after = answered.rpartition("ANSWER")[2]
     end = encoder.decode(encoder.encode([after or "\n"])[0][:1])
-    return Chat(lambda turns: render(turns) + opening, lead, end)
+    return Chat(lambda turns: Rendered(render(turns) + opening), lead, end)
 
 
 def _render(name: str, tokenizer: Any, encoder: Encoder, turns: Turns, asking: bool = True) -> str:

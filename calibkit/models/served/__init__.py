@@ -13,10 +13,11 @@ import numpy as np
 from calibkit.calibration import Scores
 from calibkit.errors import CalibkitError, warn
 from calibkit.files import fingerprint
-from calibkit.models.protocol import Chat, as_strings
+from calibkit.models.protocol import Chat, Rendered, as_contexts, as_strings
 from calibkit.models.served.client import Client, Json
-from calibkit.models.served.routes import Routes
+from calibkit.models.served.routes import NO_THINKING, ONLY_WITH_LOG_PROBS, Routes
 from calibkit.models.served.witness import Reply, Witness, differ
+from calibkit.prompts import Turns
 
 UNSTATED_WINDOW = 1_000_000
 """Where a server states no window, nothing is shortened, and a prompt that it cuts is an error."""
@@ -27,12 +28,16 @@ SHORT_PROMPT = 200
 _CONTROL = re.compile(r"<\|[^|\s]+\|>|</?s>|<[be]os>|<(start|end)_of_turn>|\[/?INST\]")
 
 
+def _as_json(turns: Turns) -> Rendered:
+    return Rendered(json.dumps(turns, ensure_ascii=False))
+
+
 class ServedModel:
     """See `Model`. In chat mode a context is a conversation, as JSON."""
 
     def __init__(self, name: str, base_url: str, revision: str | None, chat: bool) -> None:
         self.name, self._server, self._revision = name, Client(base_url), revision
-        self.chat = Chat(partial(json.dumps, ensure_ascii=False), "", None) if chat else None
+        self.chat = Chat(_as_json, "", None) if chat else None
         self._reply: Reply = {}
         self._expected: Reply = {}
         self.begin_job()
@@ -87,8 +92,9 @@ class ServedModel:
 
     def begin_job(self) -> None:
         """Forget what the server has said of its model, which may have been replaced since."""
-        for name in ("window", "settings", "_card", "_witness", "_routes", "_route", "_tokenizes"):
-            vars(self).pop(name, None)
+        for name, member in vars(ServedModel).items():
+            if isinstance(member, cached_property):
+                vars(self).pop(name, None)
         self._expected = {}
         self._most_checked: tuple[float, ...] = (0, 0, 0)
 
@@ -107,13 +113,17 @@ class ServedModel:
         return Witness([self.name, self._stated], self._routes_as(None).likeliest)
 
     @cached_property
+    def _listed(self) -> list[Json]:
+        return list(self._server.optional("/models").get("data") or [])
+
+    @cached_property
     def _card(self) -> Json:
         """What the server says of the model. It tells apart two that had the same address."""
-        listed = self._server.optional("/models").get("data") or []
-        mine = [card for card in listed if card.get("id") == self.name]
-        if not mine and len(listed) == 1:  # llama.cpp answers to any name
-            mine = listed
-            warn(f"{self._server.url} serves only {mine[0].get('id')!r}, not {self.name!r}.")
+        mine = [card for card in self._listed if card.get("id") == self.name]
+        if not mine and len(self._listed) == 1:  # llama.cpp answers to any name
+            mine, only = self._listed, self._listed[0].get("id")
+            if only != f"{self.name}:latest":  # Ollama lists a name with its default tag
+                warn(f"{self._server.url} serves only {only!r}, not {self.name!r}.")
         card = {
             key: one.get(key) for one in mine for key in ("id", "root", "meta", "max_model_len")
         }
@@ -125,14 +135,16 @@ class ServedModel:
         return self._routes_as(dict(self.settings))
 
     def _routes_as(self, identity: object) -> Routes:
-        vllm = bool(self._card.get("max_model_len"))
-        return Routes(self._server, self.name, identity, bool(self.chat), vllm)
+        more = NO_THINKING if self.chat and self._card.get("max_model_len") else {}  # vLLM
+        if any("top_provider" in card for card in self._listed):  # OpenRouter
+            more = ONLY_WITH_LOG_PROBS
+        return Routes(self._server, self.name, identity, bool(self.chat), more)
 
     @cached_property
     def _route(self) -> Callable[[str, list[str]], list[float]]:
         routes = self._routes
         if self._card["n_ctx"] is not None and self._tokenizes:  # llama.cpp
-            return routes.by_template if self.chat else routes.by_ids
+            return routes.by_ids
         return routes.by_echo if not self.chat and routes.echoes() else routes.by_text
 
     @cached_property
@@ -146,26 +158,33 @@ class ServedModel:
             return self._each(lambda text: len(self._routes.tokenize(text) or []), texts)
         return [-(-len(text.encode(errors="replace")) // 3) for text in as_strings(texts)]
 
-    def log_probs(self, contexts: Sequence[str], continuations: Sequence[str]) -> Scores:
-        contexts, labels = as_strings(contexts), as_strings(continuations, required=True)
+    def merges_unevenly(self, contexts: Sequence[str], continuations: Sequence[str]) -> bool:
+        """Say whether only some of the continuations merge with the last token of a context."""
+        spaced = all(one.startswith(" ") for one in continuations)
+        if spaced or self.chat or self._route == self._routes.by_text:
+            return False  # a space or a reply starts a new token, and `by_text` never joins the two
+        split = self._routes.split if self._route == self._routes.by_ids else self._routes.echoed
+        found = self._each(lambda context: split(context, list(continuations)), contexts)
+        return any(len(set(starts)) > 1 for starts, *_ in found)
+
+    def log_probs(self, contexts: Sequence[str | Turns], continuations: Sequence[str]) -> Scores:
+        texts, labels = as_contexts(self, contexts), as_strings(continuations, required=True)
         if not all(labels):
             raise CalibkitError("A continuation has no tokens. Give each one some text.")
-        if self.chat:
-            contexts = [self._as_conversation(context) for context in contexts]
         self._check_expected()
         route = self._route
-        if route != self._routes.by_ids and any(map(_CONTROL.search, contexts)):
+        if (self.chat or route != self._routes.by_ids) and any(map(_CONTROL.search, texts)):
             warn(
                 "A text holds what the server may read as a control token, such as <|im_end|>. "
                 "It is sent with a zero-width space inside, so that it stays text."
             )
-            contexts = [_CONTROL.sub(lambda m: f"{m[0][0]}\u200b{m[0][1:]}", c) for c in contexts]
-        distinct = list(dict.fromkeys(contexts))
+            texts = [_CONTROL.sub(lambda m: f"{m[0][0]}\u200b{m[0][1:]}", text) for text in texts]
+        distinct = list(dict.fromkeys(texts))
         rows = dict(zip(distinct, self._each(lambda c: route(c, labels), distinct), strict=True))
         self._reply = self._witness.note()
         if self.window == UNSTATED_WINDOW and route in (self._routes.by_echo, self._routes.by_text):
             self._check_whole(distinct, labels)
-        return np.array([rows[context] for context in contexts]).reshape(-1, len(labels))
+        return np.array([rows[text] for text in texts]).reshape(-1, len(labels))
 
     def _check_whole(self, contexts: list[str], labels: list[str]) -> None:
         """Stop if the server has cut a prompt: it then counts no more tokens for a longer one.
@@ -192,11 +211,6 @@ class ServedModel:
                     "OLLAMA_CONTEXT_LENGTH), or show fewer examples with shots= or --shots."
                 )
         self._most_checked = most
-
-    def _as_conversation(self, context: str) -> str:
-        """A plain string is one turn of the user's."""
-        rendered = context.startswith('[{"role": ')
-        return context if rendered else json.dumps([{"role": "user", "content": context}])
 
     def _each(self, work: Callable[[str], Any], texts: Sequence[str]) -> list[Any]:
         pool = ThreadPoolExecutor(self._server.requests)

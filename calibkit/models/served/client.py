@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -28,6 +29,8 @@ _CHAT_DIALECTS: tuple[Json, ...] = (
 
 _ABOUT_DIALECT = re.compile(r"max_(completion_)?tokens|reasoning_effort")
 _TOO_LONG = re.compile(r"context (length|size|window)|maximum model length", re.IGNORECASE)
+_MODERATED = re.compile(r"moderat|flagged|guardrail", re.IGNORECASE)
+_NO_PROVIDER = re.compile(r"can handle the requested parameters|routing requirements")
 _PORTS = {"http": 80, "https": 443}
 _PLAIN_HEADERS = {
     *("host", "accept", "accept-encoding", "connection"),
@@ -62,7 +65,9 @@ class Client:
             api_key=self._key or "none",
             timeout=self._timeout,
             max_retries=self._retries,
-            http_client=self._openai.DefaultHttpxClient(event_hooks={"request": [self._screen]}),
+            http_client=self._openai.DefaultHttpxClient(
+                event_hooks={"request": [self._screen], "response": [_reveal_error]}
+            ),
         )
         self._cache = Cache("replies")
         self._chat_dialects = list(_CHAT_DIALECTS)
@@ -81,7 +86,7 @@ class Client:
     ) -> Any:
         """`read` of the reply, from the cache if this request has been made for this purpose.
 
-        `more` goes into a chat request, but not into the cache's key.
+        `more` goes into the request, but not into the cache's key.
         """
         key = fingerprint([self.url, path, body, purpose])
         if found := self._cache.get(key):
@@ -92,7 +97,7 @@ class Client:
 
     def fresh(self, path: str, body: Json, read: Callable[[Json], Any], **more: Any) -> Any:
         """`read` of a new reply."""
-        reply = self._chat(path, body | more) if "messages" in body else self.ask(path, body)
+        reply = (self._chat if "messages" in body else self.ask)(path, body | more)
         try:
             return read(reply)
         except (LookupError, TypeError, AttributeError):
@@ -167,20 +172,54 @@ class Client:
             )
         if status == 403 and "logprobs" in str(error.body):
             return Refused(f"{url} gives no log-probabilities for this model. Choose another.")
+        kind = CalibkitError if "completions" in url else Refused
+        if status == 402:
+            return kind(
+                f"{url} says that the account or the key has no credit left (HTTP 402). Add some, "
+                "and run again: finished work is kept."
+            )
+        if status == 403 and _MODERATED.search(str(error.body)):
+            return kind(
+                f"{url} refused a text under its rules of moderation (HTTP 403). Leave out the "
+                "rows that may offend, or choose a model that is not moderated."
+            )
         if status in (401, 403):  # such replies often quote a part of the key
-            kind = CalibkitError if "completions" in url else Refused
             return kind(f"{url} refused the key (HTTP {status}). Set {self._variable} to its key.")
-        said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
+        body = _error_in(error.body) or error.body
+        said = body.get("message", body) if isinstance(body, dict) else body
         said = " ".join(str(said).replace(self._key or "\0", "[key]").split())[:200]
         answer = f"{url} answered HTTP {status}, {said!r}"
         if _TOO_LONG.search(said):
             return NoRoomError(f"{answer}. Shorten the text or show fewer examples with shots=.")
+        if _NO_PROVIDER.search(said):
+            return Refused(f"{answer}. No provider of this model gives log-probabilities.")
         if status in (408, 409, 429) or (status >= 500 and status != 501):
             return CalibkitError(f"{answer} {again} Run again later, or lower CALIBKIT_REQUESTS.")
         return Refused(
             f"{answer}. Check the model's name, that the address ends in /v1, and that the model "
             "gives log-probabilities. A chat model may need --chat."
         )
+
+
+def _reveal_error(response: Any) -> None:
+    """Give a reply of status 200 the status of any error inside it, as OpenRouter sends them.
+
+    The client then retries it, or explains it, like any other error.
+    """
+    if response.status_code == 200 and b'"error"' in response.read():
+        with suppress(ValueError):
+            if "completions" in response.url.path and (error := _error_in(response.json())):
+                response.status_code = (
+                    error["code"] if error.get("code") in range(400, 600) else 502
+                )
+
+
+def _error_in(reply: Any) -> Json | None:
+    """Find the description of an error in a reply, or in its first choice."""
+    match reply:
+        case {"error": dict(error)} | {"choices": [{"error": dict(error)}, *_]}:
+            return error
+    return None
 
 
 def _said_nothing(reply: Json) -> bool:

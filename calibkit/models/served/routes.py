@@ -9,11 +9,14 @@ from typing import Any
 
 from calibkit.errors import CalibkitError
 from calibkit.models.local.tokens import SAMPLE, shared_length
-from calibkit.models.protocol import around_answer
+from calibkit.models.protocol import after_lead, around_answer
 from calibkit.models.served.client import Client, Json, Refused, Unusable
 
-COUNTS = (20, 500, 10_000, 300_000)
+COUNTS = (20, 500, 10_000)
 """How many alternatives to ask for, in turn, until a token shows or the server gives no more."""
+
+WHOLE_VOCABULARY = 300_000
+"""Only llama.cpp is asked for this many. More than it has tokens stops SGLang (sglang #40076)."""
 
 FEWEST = 5
 """OpenAI's limit on /completions, for a server that refuses the first of those."""
@@ -24,16 +27,21 @@ UNKNOWN = -9999
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 """What llama.cpp and vLLM pass on to the model's chat template."""
 
+ONLY_WITH_LOG_PROBS = {"provider": {"require_parameters": True}}
+"""Without this, OpenRouter may choose a provider that ignores the request for log-probabilities."""
+
 Alternatives = tuple[dict[str, float], int | None]
 """Next tokens with their log-probabilities, and the length of the prompt if the server tells."""
 
 
 class Routes:
-    """Each route gives a context's row of log-probabilities. `identity` keeps caches apart."""
+    """Each route gives a context's row of log-probabilities. `identity` keeps caches apart.
 
-    def __init__(self, server: Client, name: str, identity: object, chat: bool, vllm: bool) -> None:
-        self.server, self.identity, self.chat = server, identity, chat
-        self._more: Any = NO_THINKING if vllm else {}
+    `more` is what this kind of server needs in every request for scores.
+    """
+
+    def __init__(self, server: Client, name: str, identity: object, chat: bool, more: Any) -> None:
+        self.server, self.identity, self.chat, self._more = server, identity, chat, more
         # Some servers report probabilities after the sampling settings, so make those neutral.
         self._base = {"model": name, "max_tokens": 1, "temperature": 1, "top_p": 1}
         self._refused: set[int] = set()
@@ -48,29 +56,32 @@ class Routes:
     def echoes(self) -> bool:
         """OpenAI refuses `echo`, and other servers ignore it without a word."""
         try:
-            return len(self._echo("One, two, three", _echoed_tokens)) > 1
+            return self.length("One, two, three", [], echo=True) not in (0, 1)
         except (Refused, Unusable):
             return False
 
     def by_echo(self, context: str, labels: list[str]) -> list[float]:
         """The server scores the prompt itself, so no label can be too unlikely."""
-        given = self._echo(context.rstrip(" "), _echoed_tokens) if context.strip(" ") else []
+        starts, tails, given = self.echoed(context, labels)
+        # All labels are scored from the first token that any of them changes.
+        rows = [given[min(starts) : n] + tail for n, tail in zip(starts, tails, strict=True)]
+        for label, tail, values in zip(labels, tails, rows, strict=True):
+            if not tail or not all(map(_known, values)):
+                raise self._unrevealed(label)
+        return [sum(values) for values in rows]
 
-        def total(reply: Json) -> float | None:
-            start = shared_length(given, _echoed_tokens(reply))
-            values = [value for _, value, _ in _entries(reply)[start:-1]]
-            return sum(values) if values and all(map(_known, values)) else None
+    def echoed(self, context: str, labels: list[str]) -> tuple[list[int], list[Any], list[Any]]:
+        """Give where each label's tokens start, their log-probabilities, and the context's own."""
+        bare = context.rstrip(" ")
+        tokens, values = self._echo(bare, _echoed, "context") if bare else ([], [])
 
-        totals = [self._echo(context + label, total, len(given)) for label in labels]
-        if None in totals:
-            raise self._unrevealed(labels[totals.index(None)])
-        return totals
+        def label_part(reply: Json) -> tuple[int, list[Any]]:
+            whole, scores = _echoed(reply)
+            start = shared_length(tokens, whole)
+            return start, scores[start:]
 
-    def by_template(self, context: str, labels: list[str]) -> list[float]:
-        """A conversation on llama.cpp: the server renders it, and then it is a plain prompt."""
-        opening, lead = self._around_answer
-        prompt = self._apply_template(json.loads(context)) + opening
-        return self.by_ids(prompt, [lead + label for label in labels])
+        parts = [self._echo(context + one, label_part, ["label", len(tokens)]) for one in labels]
+        return [start for start, _ in parts], [tail for _, tail in parts], values
 
     def _apply_template(self, turns: list[dict[str, str]]) -> str:
         body = {"model": self._base["model"], "messages": turns} | NO_THINKING
@@ -81,8 +92,12 @@ class Routes:
         answered = [*SAMPLE, {"role": "assistant", "content": "ANSWER"}, *SAMPLE]
         return around_answer(self.server.url, *map(self._apply_template, (SAMPLE, answered)))
 
-    def by_ids(self, context: str, labels: list[str]) -> list[float]:
-        """Token by token among the alternatives, with the server's own tokenizer."""
+    def split(self, context: str, labels: list[str]) -> tuple[list[int], list[list[int]]]:
+        """Give where each label's tokens start, and the tokens of the context with each label."""
+        if self.chat:  # the server renders the conversation, and then it is a plain prompt
+            opening, lead = self._around_answer
+            context = self._apply_template(json.loads(context)) + opening
+            labels = after_lead(lead, labels)
         given, *wholes = (
             self.tokenize(text) or []
             for text in (context.rstrip(" "), *(context + label for label in labels))
@@ -90,7 +105,13 @@ class Routes:
         starts = [shared_length(given, whole) for whole in wholes]
         if any(not 0 < start < len(whole) for start, whole in zip(starts, wholes, strict=True)):
             raise CalibkitError("A served model needs some text in each context and continuation.")
-        wanted = {str(token) for whole in wholes for token in whole[min(starts) :]}
+        return starts, wholes
+
+    def by_ids(self, context: str, labels: list[str]) -> list[float]:
+        """Token by token among the alternatives, with llama.cpp's own tokenizer."""
+        starts, wholes = self.split(context, labels)
+        start = min(starts)  # all labels are scored from the first token that any of them changes
+        wanted = {str(token) for whole in wholes for token in whole[start:]}
         # llama.cpp reports nothing if the token that it draws is half a character, so steer the
         # draw to a whole one. It reports probabilities from before any bias.
         steer = {"logit_bias": {str((self.tokenize("a") or [0])[-1]): 100}}
@@ -104,7 +125,7 @@ class Routes:
 
         return [
             sum(step(whole[: end + 1], label) for end in range(start, len(whole)))
-            for label, start, whole in zip(labels, starts, wholes, strict=True)
+            for label, whole in zip(labels, wholes, strict=True)
         ]
 
     def by_text(self, context: str, labels: list[str]) -> list[float]:
@@ -140,7 +161,7 @@ class Routes:
         """Ask how many tokens the server reads of a context. A scored context costs no request."""
         bare = context.rstrip(" ")
         if echo:
-            return len(self._echo(bare, _echoed_tokens))
+            return len(self._echo(bare, _echoed, "context")[0])
         return next(self._after(bare, "", [context[len(bare) :] + one for one in labels]))[1]
 
     def likeliest(self) -> dict[str, float]:
@@ -191,7 +212,7 @@ class Routes:
             except Unusable:
                 return self.server.kept(*request, **self._more)
 
-        for count in COUNTS:
+        for count in (*COUNTS, WHOLE_VOCABULARY) if by_id else COUNTS:
             try:
                 found, length, listed = ask(count)
             except Refused:
@@ -204,9 +225,9 @@ class Routes:
             if listed <= count // 2:  # not just fewer: the older shape merges tokens of one text
                 return
 
-    def _echo(self, prompt: str, read: Callable[[Json], Any], purpose: object = None) -> Any:
+    def _echo(self, prompt: str, read: Callable[[Json], Any], purpose: object) -> Any:
         body = self._base | {"prompt": prompt, "echo": True, "logprobs": 1}
-        return self.server.kept("/completions", body, read, [self.identity, purpose])
+        return self.server.kept("/completions", body, read, [self.identity, purpose], **self._more)
 
     def _unrevealed(self, label: str) -> CalibkitError:
         return CalibkitError(
@@ -230,9 +251,11 @@ def _entries(reply: Json, key: str = "token") -> list[tuple[Any, Any, list[tuple
     return list(zip(found["tokens"], found["token_logprobs"], tops, strict=False))
 
 
-def _echoed_tokens(reply: Json) -> list[int]:
-    """The prompt's tokens as checksums, so that no text is cached. The last one was generated."""
-    return [zlib.crc32(token.encode(errors="replace")) for token, _, _ in _entries(reply)[:-1]]
+def _echoed(reply: Json) -> tuple[list[int], list[Any]]:
+    """Give the prompt's tokens, as checksums so that no text is cached, and their scores."""
+    entries = _entries(reply)[:-1]  # the last token was generated
+    tokens = [zlib.crc32(token.encode(errors="replace")) for token, _, _ in entries]
+    return tokens, [value for _, value, _ in entries]
 
 
 def _known(value: object) -> bool:

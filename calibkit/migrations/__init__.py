@@ -1,0 +1,1 @@
+"""Turn what earlier releases stored into today's form. No other code knows the earlier forms."""

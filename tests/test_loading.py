@@ -161,13 +161,13 @@ def test_a_failed_download_of_any_file_names_its_cause(tmp_path):
     }
 
     def respond(path):
+        if "/resolve/" not in path:
+            return 404, {}, b""
         _, folder, name, *_, file = path.split("/")
         status, _, failing = name.partition("-")
-        if "/api/" in path:
-            return 404, {}, b""
         if file.startswith(failing) and status != "404":
             return int(status), {}, b""
-        headers = {"X-Repo-Commit": "a" * 40, "ETag": file}
+        headers = {"X-Repo-Commit": "a" * 40, "ETag": file.encode().hex()}
         if file.startswith(failing) or not (tmp_path / folder / file).exists():
             return 404, headers | {"X-Error-Code": "EntryNotFound"}, b""
         return 200, headers, (tmp_path / folder / file).read_bytes()

@@ -33,6 +33,7 @@ from calibkit.calibration import METHODS, Evidence, choose, few_shot_methods, pr
 from calibkit.calibration.evidence import FIELDS, random_texts
 from calibkit.calibration.method import built_in
 from calibkit.calibration.neighbors import gaussians, log_likelihood, spread
+from calibkit.experiments import to_frame
 from calibkit.files import data_path
 from calibkit.lessons import findings
 from calibkit.models.local.model import LocalModel
@@ -277,7 +278,7 @@ def test_two_modules_methods_of_one_name_keep_their_own_predictions(tiny, tmp_pa
         (tmp_path / f"{module}.py").write_text(f"def mine(e): return lambda scores, hidden: {rows}")
     names = ["first_module:mine", "second_module:mine"]
     live = sweep(TASK, model=tiny, shots=1, seeds=0, test_size=3, calibration=names, out="r.jsonl")
-    for results in (live, load_results("r.jsonl", calibration=names)):
+    for results in (live, load_results("r.jsonl", calibration=[f"own {one}" for one in names])):
         assert [list(row) for row in results["predicted"]] == [[0, 0, 0], [1, 1, 1]]
 
 
@@ -414,5 +415,7 @@ def test_a_method_with_a_content_free_input_of_its_own_is_paired_with_the_others
     apart = sweep(TASK, calibration="contextual", content_free="Lorem ipsum.", **design)
     mine = paired[paired["calibration"] == "lorem"]
     assert [list(one) for one in mine["predicted"]] == [list(one) for one in apart["predicted"]]
-    stored = load_results(design["out"], calibration=lorem)  # answers, and then stored scores
-    assert list(stored["accuracy"]) == list(mine["accuracy"]) * 2
+    stored = load_results(design["out"], calibration="own lorem")
+    assert list(stored["accuracy"][:2]) == list(mine["accuracy"])
+    from_scores = to_frame(apart["record"], lorem)  # these runs hold the scores of its text
+    assert list(from_scores["accuracy"]) == list(mine["accuracy"])

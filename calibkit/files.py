@@ -46,11 +46,12 @@ def replacing(path: PathLike) -> Iterator[Path]:
         Path(path).suffix
     )  # a link's ending names the kind
     try:
+        if target.exists():  # a private file is private while it is written, too
+            scratch.touch()
+            shutil.copymode(target, scratch)
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, scratch)
         scratch.replace(target)
     except OSError as error:
         raise cannot_write(path, error) from error

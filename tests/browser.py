@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from playwright.sync_api import expect, sync_playwright
 
 import calibkit
@@ -348,7 +349,7 @@ class TableWidget(Widget):
 
     def download(self):
         path = self.save(lambda: self.press("Download"))
-        expect(self.beside("download")).to_contain_text(f"Sent {path.name}")
+        expect(self.beside("download")).to_contain_text(f"{path.name} is ready")
         return path
 
     def label(self, line, label, said="Saved."):
@@ -421,6 +422,25 @@ def table_panel(widget, folder):
     assert list(table["final"][known]) == list(news["label"][known]) and len(chosen) == 6
     widget.choose("Examples", label="4")
     expect(element.locator(".outdated")).to_be_visible()
+
+    # Another table of the same name is not that one, and classes that it lacks hide no label.
+    pd.read_csv(data_path("samples", "tickets.csv")).to_excel(folder / "news.xlsx", index=False)
+    widget.upload("news.xlsx", "the columns id, message, team")
+    expect(element.locator(".kept")).to_have_count(0)
+    widget.type("Classes", "payment,shipping,software")
+    widget.press("Classify")
+    expect(widget.beside("run")).to_contain_text("billing=payment")
+    widget.choose("Earlier work", index=1)
+    expect(element.locator(".kept")).to_contain_text("6 labels")
+    widget.press("Continue")
+    expect(element.locator(".rows tbody tr")).to_have_count(80)
+
+    # The link needs none of our scripts, which a slow browser may not have loaded.
+    widget.page.evaluate("window.made = URL.createObjectURL; URL.createObjectURL = null")
+    widget.press("Download")
+    link = widget.beside("download").get_by_role("link")
+    assert calibkit.read_table(widget.save(link.click)).equals(table)
+    widget.page.evaluate("URL.createObjectURL = window.made; null")
 
 
 WIDGETS = {

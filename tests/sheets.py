@@ -53,3 +53,7 @@ def run(tiny, scored):
 
 def other(label):
     return {"bad": "good", "good": "bad"}[label]
+
+
+def corrections(table):
+    return dict(table.loc[table["final_source"].str.startswith("correction"), "final"])

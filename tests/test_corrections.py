@@ -286,5 +286,8 @@ def test_new_rows_beneath_an_output_learn_from_all_its_labels(run):
 def test_an_output_that_was_taught_by_another_table_says_so_as_the_examples(run):
     SHEET.to_csv("may.csv", index=False)
     june = run(pd.DataFrame({"text": [f"new film {n}" for n in range(9)]}), examples="may.csv")
-    with pytest.warns(CalibkitWarning, match="examples from another table, and holds only 0"):
+    with pytest.raises(CalibkitError, match=r"no labelled text.*the table that it was classified"):
+        run(june)
+    june.loc[0, "final"] = other(june["final"][0])
+    with pytest.warns(CalibkitWarning, match="examples from another table, and holds only 1"):
         run(june)

@@ -14,11 +14,7 @@ import pytest
 from calibkit import CalibkitError, CalibkitWarning, TableJob, read_table
 from calibkit.tables import write_table
 from tests.parts import ROOT
-from tests.sheets import OURS, RECORD, SHEET, other
-
-
-def corrections(table):
-    return dict(table.loc[table["final_source"].str.startswith("correction"), "final"])
+from tests.sheets import OURS, RECORD, SHEET, corrections, other
 
 
 def moved(table, column, before):
@@ -134,7 +130,7 @@ def sorted_apart(table):
             lambda t: t.assign(**{RECORD: t[RECORD].mask(t.index == 3, "")}),
             "line 5: the cell under",
         ),
-        (lambda t: t.replace("^calibkit2", "calibkit3", regex=True), "newer calibkit"),
+        (lambda t: t.replace("^calibkit3", "calibkit4", regex=True), "newer calibkit"),
         (lambda t: t.replace("bad", "poor"), "have become 'poor'"),
         (lambda t: t.assign(final=["yes", "no"] * 30), "have become 'yes', 'no'"),
         (sorted_apart, "sorted without the others"),
@@ -248,8 +244,28 @@ def test_a_users_own_columns_with_all_our_names_are_no_output_of_ours(run):
     assert (table[OURS] == "mine").all(axis=None) and (run(table)[OURS] == "mine").all(axis=None)
 
 
-def test_an_output_of_format_2_comes_back(run):
-    old = read_table(ROOT / "tests/data/output_v2.csv")
+def test_a_label_that_disagrees_with_a_correction_of_format_1_is_refused(run):
+    table = read_table(ROOT / "tests/data/output_v1/result.csv")
+    table.loc[15, "label"] = "Negative"
+    with pytest.raises(CalibkitError, match=r"line 17: the label and final differ.*which is newer"):
+        run(table)
+
+
+def test_classes_that_shared_a_tag_in_format_2_come_back_or_are_refused(run):
+    """The release wrote this file, with the classes 1.1 and 1.10."""
+    table = read_table(ROOT / "tests/data/output_v2_numbers.csv")
+    swapped = {"1.1": "1.10", "1.10": "1.1"}
+    assert not corrections(run(table))
+    table.loc[10, "final"] = swapped[table["final"][10]]
+    assert corrections(run(table)) == {10: table["final"][10]}
+    table.loc[0, "final"] = swapped[table["final"][0]]
+    with pytest.raises(CalibkitError, match="line 2: two different labels"):
+        run(table)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_output_of_each_format_with_records_comes_back(run, version):
+    old = read_table(ROOT / f"tests/data/output_v{version}.csv")
     new = run(old)
     assert list(new) == list(old) and corrections(new) == {14: "Mixed", 15: "Positive"}
     assert new["final_source"].equals(old["final_source"])
@@ -325,6 +341,18 @@ class Reader:
         if self.may_refuse:
             self.NAMES = self.NAMES[:2]  # a column that takes its name could not be told from it
 
+    def slip(self):
+        """Make a slip that changes labels, in a copy of the table. Give None if it changes few."""
+        table, start = self.table.copy(), self.random.randrange(len(self.table) // 3)
+        kind = self.random.choice(["shift", "sort", "blank a class"])
+        column = self.random.choice([self.final, "label"])
+        cells = list(table[column])
+        if kind == "blank a class":
+            return table.replace(self.random.choice(self.classes), "")
+        moved = [*cells[start + 1 :], ""] if kind == "shift" else sorted(cells[start:])
+        table[column] = cells[:start] + moved
+        return table if (table[column] != cells).sum() >= 10 else None
+
     def edit(self):
         kinds = [self.type] * 5 + [self.undo, self.sort, self.move_column, self.add_column]
         for _ in range(self.random.randint(0, 8)):
@@ -352,4 +380,7 @@ def test_random_edits_change_no_cell_of_the_users_and_the_corrections_are_the_ty
             source = "correction" if typed else "label" if label else "prediction"
             assert row[reader.source].startswith(source)
             assert row[reader.final] == (typed or label or row[reader.predicted])
+        if (slipped := reader.slip()) is not None:
+            with pytest.raises(CalibkitError, match=r"changed places|that was there is gone"):
+                run(slipped, f"slip{kinds[0]}", "slip_out.csv")
         reader.edit()

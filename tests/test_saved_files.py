@@ -3,6 +3,7 @@
 import datetime
 import io
 import json
+import re
 import warnings
 import zipfile
 
@@ -15,7 +16,7 @@ from pyarrow import parquet
 
 from calibkit import CalibkitError, CalibkitWarning, TableJob, read_table
 from calibkit.tables import check_fits, load_table
-from calibkit.tables.write import write_back
+from calibkit.tables.write import check_room, write_back
 from tests.parts import ROOT
 from tests.test_tables import ANSWERS, book, cells, delimited, job_reading, save
 
@@ -329,3 +330,178 @@ def test_a_workbook_too_large_to_come_back_is_refused():
     check_fits("a.xlsx", 85, [["a"]] * 100_000)
     with pytest.raises(CalibkitError, match="20,000,000 cells"):
         check_fits("a.xlsx", 85, [["a"]] * 300_000)
+
+
+@pytest.mark.parametrize("encoding", ["DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_parquet_with_a_delta_encoding_is_read(tmp_path, encoding):
+    table = pa.table({"text": TEXTS, "label": [label for _, label in ANSWERS]})
+    options = {"use_dictionary": ["label"], "column_encoding": {"text": encoding}}
+    parquet.write_table(table, tmp_path / "a.parquet", row_group_size=4, **options)
+    assert read_table(tmp_path / "a.parquet").to_numpy().tolist() == ANSWERS
+
+
+def test_a_small_parquet_file_whose_texts_share_a_long_start_is_refused(tmp_path):
+    options = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
+    table = pa.table({"text": pa.chunked_array([["x" * 500_000] * 100] * 15)})
+    parquet.write_table(table, tmp_path / "a.parquet", **options)
+    assert (tmp_path / "a.parquet").stat().st_size < 1_000_000
+    with pytest.raises(CalibkitError, match="unpacked, is over the limit"):
+        read_table(tmp_path / "a.parquet")
+
+
+def test_a_header_of_letters_is_no_data_though_a_column_holds_those_letters(tmp_path):
+    rows = [["A", "B", "C"], *([text, "Yes, gladly", "ABC"[n % 3]] for n, text in enumerate(TEXTS))]
+    assert cells(tmp_path, "a.csv", delimited(rows)) == rows
+    graded = [[text, "A", "ABC"[(n + 1) % 3]] for n, text in enumerate(TEXTS)]
+    assert cells(tmp_path, "a.csv", delimited(graded))[1:] == graded
+    with pytest.raises(CalibkitError, match="names or data"):
+        cells(tmp_path, "a.csv", "A,B,C\nB,A,C\nA,B,A\nC,C,B\n")
+
+
+@pytest.mark.parametrize("codes", [[], [["{'ImportId': 'x'}"] * 4]])
+def test_a_surveys_second_heading_may_repeat_some_names(tmp_path, codes):
+    names = ["ResponseID", "StartDate", "Finished", "Q1"]
+    rows = [[f"R_{n}", f"2026-03-0{n + 1}", "1", text] for n, text in enumerate(TEXTS)]
+    content = delimited([names, [*names[:3], "How was your stay with us?"], *codes, *rows])
+    assert cells(tmp_path, "a.csv", content) == [names, *rows]
+
+
+def test_booleans_that_are_spelt_out_are_read(tmp_path):
+    def spell(xml):
+        return xml.replace("<v>1</v>", "<v>true</v>").replace("<v>0</v>", "<v>false</v>")
+
+    rows = [["text", "label"], [TEXTS[0], True], [TEXTS[1], False]]
+    content = edited(book(A=rows), "xl/worksheets/sheet1.xml", spell)
+    assert [row[1] for row in cells(tmp_path, "a.xlsx", content)] == ["label", "TRUE", "FALSE"]
+
+
+def test_a_percentage_reads_as_it_is_shown_with_no_digit_lost_and_a_fraction_is_named(tmp_path):
+    shown = [(0.25, "0%"), (0.07, "0%"), (1, "0.0%"), (0.12345, "0%"), (2 / 3, "# ?/?")]
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as made:
+        sheet = made.add_worksheet()
+        sheet.write("B1", "text")
+        for line, (value, form) in enumerate(shown, 1):
+            sheet.write(line, 1, value, made.add_format({"num_format": form}))
+    with pytest.warns(CalibkitWarning, match="cell B6: the sheet shows a fraction"):
+        found = list(read_table(tmp_path / "a.xlsx")["text"])
+    assert found == ["25%", "7%", "100.0%", "12.345%", str(2 / 3)]
+
+
+def test_a_message_counts_the_items_of_a_json_list(tmp_path):
+    items = [{"text": text, "label": label} for text, label in [*ANSWERS, [TEXTS[0], "other"]]]
+    with pytest.warns(CalibkitWarning, match="a.json, item 7: another row has the same text"):
+        job_reading(save(tmp_path, "a.json", json.dumps(items, indent=2)))
+
+
+SHEET_XML, TABLE_XML = "xl/worksheets/sheet1.xml", "xl/tables/table1.xml"
+
+
+def extended(folder, prepare, changes):
+    """The parts of a workbook with two more columns, after `changes` to the XML of its own."""
+    with xlsxwriter.Workbook(content := io.BytesIO()) as made:
+        sheet = made.add_worksheet("Rows")
+        for line, row in enumerate(HEADED):
+            sheet.write_row(line, 0, row)
+        prepare(sheet)
+    content = content.getvalue()
+    for part, old, new in changes:
+        content = edited(content, part, lambda xml, old=old, new=new: xml.replace(old, new, 1))
+    table = load_table(save(folder, "a.xlsx", content))
+    write_back(folder / "b.xlsx", table, range(6), ["final", "p_a"], [["x", "y"]] * 6, ",")
+    assert list(read_table(folder / "b.xlsx")["final"]) == ["x"] * 6
+    written = zipfile.ZipFile(folder / "b.xlsx")
+    return {name: written.read(name).decode() for name in written.namelist()}
+
+
+def test_a_table_with_alternative_text_grows(tmp_path):
+    text = '<extLst><ext uri="u" xmlns:x14="x14"><x14:table altText="Mine"/></ext></extLst>'
+    parts = extended(tmp_path, add_table, [(TABLE_XML, "</table>", f"{text}</table>")])
+    assert 'ref="A1:D7"' in parts[TABLE_XML] and text[8:] in parts[TABLE_XML].replace(
+        'xmlns:x14="x14" uri="u"', 'uri="u" xmlns:x14="x14"'
+    )
+
+
+def test_a_sheets_code_name_is_not_taken_for_its_cells(tmp_path):
+    parts = extended(tmp_path, lambda sheet: sheet.set_vba_name("sheetData"), [])
+    assert 'codeName="sheetData"' in parts[SHEET_XML]
+
+
+def test_a_filter_of_whole_columns_grows(tmp_path):
+    changes = [(SHEET_XML, 'Filter ref="A1:B7"', 'Filter ref="A:B"')]
+    parts = extended(tmp_path, lambda sheet: sheet.autofilter("A1:B7"), changes)
+    assert 'autoFilter ref="A1:D1048576"' in parts[SHEET_XML]
+    assert "Rows!$A$1:$D$1048576" in parts["xl/workbook.xml"]
+
+
+def link(kind, target):
+    space = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    return f'<Relationship Id="rId99" Type="{space}/{kind}" Target="{target}"/></Relationships>'
+
+
+@pytest.mark.parametrize("settings", ['<calcPr calcId="124519"/>', ""])
+def test_formulas_are_calculated_again_and_their_stale_list_is_dropped(tmp_path, settings):
+    changes = [
+        ("xl/workbook.xml", '<calcPr calcId="124519" fullCalcOnLoad="1"/>', settings),
+        ("xl/calcChain.xml", "", '<calcChain><c r="C2" i="1"/></calcChain>'),
+        ("xl/_rels/workbook.xml.rels", "</Relationships>", link("calcChain", "calcChain.xml")),
+        (
+            "[Content_Types].xml",
+            "</Types>",
+            '<Override PartName="/xl/calcChain.xml" ContentType="x"/></Types>',
+        ),
+    ]
+    parts = extended(tmp_path, lambda sheet: None, changes)
+    assert "calcChain" not in str(parts)
+    assert re.search(
+        '</sheets><calcPr [^>]*fullCalcOnLoad="1"/></workbook>', parts["xl/workbook.xml"]
+    )
+
+
+def test_a_query_is_told_that_our_columns_are_not_its_own(tmp_path):
+    fields = "".join(f'<queryTableField id="{n}" tableColumnId="{n}"/>' for n in (1, 2))
+    query = f'<queryTableRefresh nextId="5"><queryTableFields count="2">{fields}</queryTableFields>'
+    links = '<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">'
+    changes = [
+        ("xl/queryTables/q.xml", "", f"<queryTable>{query}</queryTableRefresh></queryTable>"),
+        ("xl/tables/_rels/table1.xml.rels", "", links + link("queryTable", "../queryTables/q.xml")),
+    ]
+    parts = extended(tmp_path, add_table, changes)
+    assert (
+        'nextId="7" unboundColumnsRight="2"><queryTableFields count="4"'
+        in parts["xl/queryTables/q.xml"]
+    )
+    assert 'id="6" dataBound="0" tableColumnId="4"' in parts["xl/queryTables/q.xml"]
+    assert 'id="4" name="p_a" uniqueName="4" queryTableFieldId="6"' in parts[TABLE_XML]
+
+
+def test_an_output_can_be_read_back_or_is_refused_before_any_work(tmp_path):
+    table = load_table(pd.DataFrame({"text": ["-" + "x" * 999_999]}))
+    write_back(tmp_path / "b.csv", table, [0], ["final"], [["x"]], ",")
+    assert read_table(tmp_path / "b.csv")["text"][0] == "'" + table.rows[0][0]
+    wide = load_table(pd.DataFrame([["x"] * 16_384]))
+    with pytest.raises(CalibkitError, match=r"could not be given back.*16,384 columns"):
+        check_room("b.csv", wide, [0], ["final"])
+
+
+def test_only_the_formulas_that_read_our_columns_lose_their_stored_values(tmp_path):
+    stale = [
+        "=C2",
+        "=SUM(A:D)",
+        "=SUM(B:E)",
+        '=COUNTIF($C$2:$C$7,"x")',
+        "=Rows!D3",
+        "=ROWS(Table1[final])",
+    ]
+    fresh = ["=LEN(A2)", "=LOG10(B2)", "=Other!C2", "=SUM(AC1:AD2)", '="C"']
+
+    def prepare(sheet):
+        for line, formula in enumerate(stale + fresh, 2):
+            sheet.write_formula(0, 10 + line, formula, value=77)
+
+    changes = [
+        (SHEET_XML, "<f>C2</f>", '<f t="shared" ref="M1:M1" si="0">C2</f>'),
+        (SHEET_XML, "<f>SUM(A:D)</f>", '<f t="shared" si="0"/>'),
+    ]
+    xml = extended(tmp_path, prepare, changes)[SHEET_XML]
+    assert ["=" + one for one in re.findall("<f>([^<]*)</f><v>77", xml)] == fresh
+    assert xml.count("<v>77") == len(fresh)

@@ -1,5 +1,6 @@
 """The table panel's state. tests/browser.py operates it in a browser."""
 
+import base64
 import re
 import shlex
 import shutil
@@ -8,6 +9,7 @@ import sys
 from html import unescape
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
@@ -17,8 +19,7 @@ from calibkit.own_data.panel import TablePanel, review
 from calibkit.own_data.panel.controls import in_controls
 from calibkit.own_data.shell import command_line
 from tests.parts import ROOT
-from tests.sheets import SHEET, other
-from tests.test_returned import corrections
+from tests.sheets import SHEET, corrections, other
 from tests.test_tables import book
 
 ROWS = [list(SHEET), *SHEET.to_numpy().tolist()]
@@ -41,7 +42,7 @@ def press(panel, name):
 def download(panel, **options):
     sent = []
     panel.download.send = lambda about, parts: sent.append((about["name"], parts[0]))
-    panel.download._handle_custom_msg({}, [])
+    press(panel, "Download")
     ((name, content),) = sent
     Path(name).write_bytes(content)
     return read_table(name, **options)
@@ -131,13 +132,113 @@ def test_an_uploaded_result_shows_its_corrections_and_they_can_be_undone(panel):
     assert not corrections(download(panel))
 
 
-def test_another_table_of_the_same_name_starts_afresh(tiny):
+@pytest.mark.parametrize("way", ["upload", "path"])
+def test_two_tables_of_one_name_each_keep_their_classes_and_their_result(tiny, way):
+    def give(table):
+        if way == "upload":
+            return upload(panel, "a.csv", csv_of(table))
+        table.to_csv("a.csv", index=False)
+        panel.controls["file"].value = "a.csv"
+        press(panel, "Preview")
+
+    panel, common = TablePanel(tiny), pd.DataFrame({"text": ["Fine."]})
+    news = pd.concat([common, "news of " + SHEET[["text"]][1:9]])
+    hotels = pd.concat([common, "hotel of " + SHEET[["text"]][1:9]])
+    for table, classes in ((news, "Sports,World"), (hotels, "clean,dirty")):
+        give(table)
+        assert not panel.kept.value and not panel.controls["labels"].value
+        panel.controls["labels"].value = classes
+        press(panel, "Classify")
+    results = [read_table(path) for path in sorted(Path("my_tables").glob("*/a_classified.csv"))]
+    assert "p_Sports" in results[0] and "p_clean" in results[1] and "p_Sports" not in results[1]
+    give(news[:0:-1])
+    assert panel.controls["labels"].value == "Sports,World"
+
+
+def test_classes_that_are_not_the_labels_never_hide_the_label_column(tiny):
+    panel = TablePanel(tiny)
+    upload(panel, "tickets.csv", (ROOT / "data/samples/tickets.csv").read_bytes())
+    panel.controls["labels"].value = "payment,shipping,software"
+    press(panel, "Classify")
+    assert "billing=payment" in panel.view.text and not panel.result.value
+
+
+def test_each_piece_of_advice_says_what_to_type_and_where(tiny):
+    panel = TablePanel(tiny)
+    labels = [*np.random.RandomState(0).choice(["zq, xv", "vxqz"], 44), *[""] * 16]
+    upload(panel, "a.csv", csv_of(SHEET.assign(label=labels)))
+    press(panel, "Diagnose")
+    (page,) = (unescape(path.read_text()) for path in Path("my_tables").glob("*/*report.html"))
+    for text in (panel.view.text, page.partition("</style>")[2]):
+        assert 'write MODEL = "HuggingFaceTB/SmolLM2-1.7B" in the first cell' in text
+        assert not re.search(r"spare_hidden|shots|`fit`| --[a-z]", re.sub("data:[^ ]*", "", text))
+    typed = re.search("type this under “Classes”: (.*)", panel.view.text)[1]
+    panel.controls["labels"].value = typed.replace("WORD", "good", 1).replace("WORD", "bad")
+    assert (download(panel)["final_source"] != "prediction").sum() == 44
+    assert "Try another model" not in panel.messages["run"].value
+
+
+def test_labels_never_move_to_another_column(tiny):
+    table = SHEET.rename(columns={"label": "billing"}).assign(delivery=SHEET["label"])
+    table.to_csv("a.csv", index=False)
+    panel = TablePanel(tiny, "a.csv")
+    panel.controls["label_column"].value = "billing"
+    press(panel, "Classify")
+    choose(panel, 50, "good")
+    table.rename(columns={"billing": "Billing"}).to_csv("a.csv", index=False)
+    for column, expected in (("delivery", {}), ("Billing", {50: "good"})):
+        panel.controls["label_column"].value = "delivery"  # which also reads the new names
+        panel.controls["label_column"].value = column
+        assert corrections(download(panel)) == expected
+
+
+@pytest.mark.parametrize("typed, expected", [("bad", {50: "bad"}), ("", {})])
+def test_what_is_typed_in_the_file_after_a_choice_wins(tiny, typed, expected):
     panel = TablePanel(tiny)
     upload(panel, "a.csv", csv_of(SHEET))
-    panel.controls["labels"].value = "bad,good"
+    upload(panel, "a_classified.csv", csv_of(download(panel)))
     press(panel, "Classify")
-    upload(panel, "a.csv", csv_of(SHEET.assign(text="other " + SHEET["text"])))
-    assert not panel.kept.value and not panel.controls["labels"].value
+    choose(panel, 50, "good")
+    table = download(panel)
+    table.loc[50, "final"] = typed
+    upload(panel, "a_classified.csv", csv_of(table))
+    assert corrections(download(panel)) == expected
+    choose(panel, 50, "good")
+    assert corrections(download(panel)) == {50: "good"}
+
+
+def test_a_new_kernel_lists_earlier_work_and_opens_it_on_its_sheet(tiny):
+    panel, content = TablePanel(tiny), book(May=ROWS[:9], June=ROWS)
+    assert panel.earlier.layout.display == "none"
+    upload(panel, "b.xlsx", content)
+    panel.controls["sheet"].value = "June"
+    press(panel, "Classify")
+    choose(panel, 50, "good")
+    later = TablePanel(tiny)
+    assert later.earlier.options[1][0].startswith("b.xlsx, June, 1 label, ")
+    later.earlier.index = 1
+    press(later, "Continue")
+    assert corrections(download(later, sheet="June")) == {50: "good"}
+    upload(last := TablePanel(tiny), "b.xlsx", content)
+    assert last.controls["sheet"].value == "June" and "1 label" in last.kept.value
+
+
+def test_all_labelled_rows_are_listed_until_another_table_comes(panel):
+    for row in range(44, 60):
+        choose(panel, row, "bad")
+    panel.review.which.value = review.CHOSEN
+    assert len(panel.review.menus) == 16
+    upload(panel, "more.csv", csv_of(SHEET[:20]))
+    press(panel, "Classify")
+    assert panel.review.which.value == review.DOUBTFUL and len(panel.review.menus) == 10
+
+
+def test_a_download_has_a_link_too_which_goes_when_a_label_changes(panel):
+    download(panel)
+    link = re.search(r'base64,([^"]*)', panel.messages["download"].value)[1]
+    assert base64.b64decode(link) == Path("in_classified.csv").read_bytes()
+    choose(panel, 51, "bad")
+    assert not panel.messages["download"].value
 
 
 def test_a_row_that_was_checked_never_comes_back_as_doubtful(panel):
@@ -225,10 +326,11 @@ def test_unlabelled_texts_need_classes_and_a_second_click_does_nothing(tiny):
     assert not panel.result.value and not panel.controls["labels"].value
 
 
-def test_a_working_file_of_format_1_opens_and_a_newer_one_is_left_alone(panel):
-    shutil.copy(ROOT / "tests/data/work_v1.json", panel.work.path)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_working_file_of_each_format_opens_and_a_newer_one_is_left_alone(panel, version):
+    shutil.copy(ROOT / f"tests/data/work_v{version}.json", panel.work.path)
     assert corrections(download(panel)) == {51: "bad"}
-    newer = panel.work.path.read_text().replace('"format_version": 1', '"format_version": 2')
+    newer = panel.work.path.read_text().replace('"format_version": 2', '"format_version": 3')
     panel.work.path.write_text(newer)
     panel.review.menus[next(iter(panel.review.menus))].value = "good"
     press(panel, "Classify")
@@ -240,4 +342,4 @@ def test_no_message_that_the_panel_can_meet_keeps_a_flag():
     text = "".join(path.read_text() for path in [*files, ROOT / "calibkit/scoring.py"])
     never_set = {"--examples", "--examples-sheet", "--limit", "--prompts", "--rows", "--seed"}
     flags = set(re.findall(r"--[a-z][a-z-]+", in_controls(text)))
-    assert flags == never_set | {"--separator", "--out"}
+    assert flags == never_set | {"--separator", "--out", "--calibration"}  # in advice

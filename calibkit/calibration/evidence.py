@@ -248,7 +248,7 @@ class Evidence:
         if absent := [label for label in self._prompt.words if label not in present]:
             raise MissingEvidence(
                 f"It needs about {SPARE_PER_CLASS} labelled texts a class beyond the prompt's "
-                f"examples, and has none of {absent[0]!r}. Give more rows than `shots`."
+                f"examples, and has none of {absent[0]!r}. Label more rows, or show fewer."
             )
 
 

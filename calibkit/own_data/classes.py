@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -10,12 +11,15 @@ from typing import Any
 
 from calibkit.errors import CalibkitError, counted, some, warn
 from calibkit.prompts import canonical, spellings, tidy
-from calibkit.tables.table import NUMBER
+from calibkit.tables.table import NUMBER, Table
 
 MAX_CLASSES, USUAL_CLASSES = 500, 100
 
 _NO_VALUE = re.compile(r"na|nan|null|<na>|\\n|#(n/a|value!|ref!|name\?|div/0!|num!|null!)")
 """What R, pandas, databases and spreadsheets write where there is no value, in lower case."""
+
+_UNCLEAR = ("n/a", "?", "-")
+"""What people type for no label, but also use as a class."""
 
 GivenLabels = str | Sequence[object] | Mapping[object, str | Sequence[str]]
 
@@ -49,7 +53,7 @@ class Classes:
 
 def is_no_value(cell: str) -> bool:
     """Whether a cell is a usual mark for a missing label, unless it is known to be a class."""
-    return bool(_NO_VALUE.fullmatch(key := canonical(cell))) or key in ("n/a", "-1")
+    return bool(_NO_VALUE.fullmatch(key := canonical(cell))) or key in (*_UNCLEAR, "-1")
 
 
 def without_marks(name: str, cells: list[str], named: Collection[str]) -> list[str]:
@@ -57,9 +61,12 @@ def without_marks(name: str, cells: list[str], named: Collection[str]) -> list[s
     keys = {cell: canonical(cell) for cell in set(cells)}
     marks = {cell for cell, key in keys.items() if is_no_value(cell) and key not in named}
     if not named:
-        marks -= {cell for cell in marks if keys[cell] == "-1"}  # it is a class as often as not
+        classes = ("-1", "-") if "+" in keys.values() else ("-1",)  # as often as not
+        marks -= {cell for cell in marks if keys[cell] in classes}
         codes = all(re.fullmatch(r"\s*([A-Z]{2,5})?\s*", cell) for cell in keys.keys() - marks)
-        if unclear := [m for m in marks if keys[m] == "n/a" or (keys[m] == "na" and codes)]:
+        if unclear := [
+            m for m in sorted(marks) if keys[m] in _UNCLEAR or (keys[m] == "na" and codes)
+        ]:
             raise CalibkitError(
                 f"{name}: the label {unclear[0]!r} may be a class, or may mean that a row has no "
                 "label. Name the classes with --labels, with it or without."
@@ -145,23 +152,42 @@ def _parse(given: GivenLabels) -> list[tuple[str, list[str]]]:
     return [(tidy(code), [tidy(str(w)) for w in words if tidy(str(w))]) for code, words in several]
 
 
+def _letters(label: str) -> str:
+    return re.sub(r"[\W_]", "", label.casefold())
+
+
+def _alike(first: str, second: str) -> bool:
+    """Say whether two labels differ only in punctuation, or in one letter."""
+    first, second = _letters(first), _letters(second)
+    if re.findall(r"\d+", first) != re.findall(r"\d+", second) or first.isdigit():
+        return False
+    if abs(len(first) - len(second)) > 1:
+        return False
+    shared = sum(block.size for block in SequenceMatcher(None, first, second).get_matching_blocks())
+    return shared >= max(len(first) - 1, len(second) - 1, 3)
+
+
+def check_strays(table: Table, labels: Sequence[str], named: Collection[str]) -> None:
+    """Refuse a label that looks like a slip for another, unless it is `named` as a class."""
+    keys = {cell: canonical(cell) for cell in set(labels)}
+    counts = Counter(keys[cell] for cell in labels)
+    for stray in sorted(counts.keys() - set(named), key=counts.__getitem__)[:MAX_CLASSES]:
+        for usual in sorted({*named, *dict(counts.most_common(MAX_CLASSES))} - {stray}):
+            rare = counts[stray] <= 2 and (usual in named or counts[usual] > 2 * counts[stray])
+            if (rare or _letters(stray) == _letters(usual)) and _alike(stray, usual):
+                rows = zip(table.lines, labels, strict=True)
+                raise CalibkitError(
+                    f"{table.at([line for line, cell in rows if keys[cell] == stray])}: the label "
+                    f"{stray!r} looks like a slip for {usual!r}. Correct it. If both are classes, "
+                    "name all the classes with --labels."
+                )
+
+
 def warn_of_doubts(classes: Classes, counts: Mapping[int, int]) -> None:
     """Point out classes with no example, likely typing mistakes, and numbers as words."""
-
-    def alike(first: str, second: str) -> bool:
-        first, second = (re.sub(r"[\W_]", "", code.casefold()) for code in (first, second))
-        if re.findall(r"\d+", first) != re.findall(r"\d+", second) or first.isdigit():
-            return False
-        if abs(len(first) - len(second)) > 1:
-            return False
-        shared = sum(
-            block.size for block in SequenceMatcher(None, first, second).get_matching_blocks()
-        )
-        return shared >= max(len(first) - 1, len(second) - 1, 3)
-
     if counts and (unseen := [code for n, code in enumerate(classes.codes) if not counts[n]]):
         warn(f"There is no example of {some(unseen)}, so the model will rarely choose it.")
-    if twins := [f"{a!r} and {b!r}" for a, b in combinations(classes.codes, 2) if alike(a, b)]:
+    if twins := [f"{a!r} and {b!r}" for a, b in combinations(classes.codes, 2) if _alike(a, b)]:
         warn(f"These labels nearly match, but count as separate classes: {'; '.join(twins[:10])}.")
     if all(NUMBER.fullmatch(word) for word in classes.words):
         example = ",".join(f"{code}=WORD" for code in classes.codes[:3])

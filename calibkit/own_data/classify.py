@@ -90,7 +90,7 @@ def predict(prompter: Prompter, rows: list[int], quick: bool) -> Classified:
     places, shortened = [place[data.inputs[row]] for row in rows], set(found.shortened)
     if lines := [data.table.lines[r] for r, n in zip(rows, places, strict=True) if n in shortened]:
         texts = counted(len(lines), "text")
-        warn(f"Shortened {texts}, for the model only (line {some(lines, 50)}).")
+        warn(f"Shortened {texts}, for the model only ({data.table.unit} {some(lines, 50)}).")
     scores, proba = found.scores[places], found.proba[places]
     taught = (
         shown + spare if {"labelled_labels", "spare_labels"} & evidence.computed.keys() else shown

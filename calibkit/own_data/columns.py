@@ -133,7 +133,7 @@ def text_column(table: Table, taken: Collection[int] = ()) -> int:
 def label_column(table: Table, taken: Collection[int]) -> int:
     """The one column that is plainly the labels."""
     samples = _samples(table, taken)
-    named = [index for index in samples if _name(table, index) in LABEL_NAMES]
+    named = [n for n in {*samples, *table.uncalculated} if _name(table, n) in LABEL_NAMES]
     for index, values in list(samples.items()):
         sparse = len(values) < min(len(table.rows) / 2, 1000)
         wordy = mean(len(value.split()) for value in values) > 2 and not repeats(values)
@@ -188,10 +188,16 @@ def gold_column(table: Table, taken: Collection[int], classes: Collection[str]) 
     return next(iter(named or found), None)
 
 
-def has_labels(table: Table, classes: Collection[str]) -> bool:
-    """Whether some column holds labels, to judge by its name or by these classes."""
-    return any(
-        _name(table, index) in LABEL_NAMES or _mostly(values, classes)
+def may_have_labels(table: Table, classes: Collection[str]) -> bool:
+    """Say whether any column could hold labels: by its name, these classes, or its short cells."""
+    return bool(table.uncalculated) or any(
+        _name(table, index) in LABEL_NAMES
+        or _mostly(values, classes)
+        or (
+            mean(len(value.split()) for value in values) < 3
+            and len(table.header) > 1
+            and (repeats(values) or len(values) < min(len(table.rows), 1000))
+        )
         for index, values in _samples(table, ()).items()
     )
 

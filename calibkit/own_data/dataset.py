@@ -11,6 +11,7 @@ from calibkit.errors import CalibkitError, counted, some, warn
 from calibkit.own_data import columns
 from calibkit.own_data.classes import (
     Classes,
+    check_strays,
     find_classes,
     named_classes,
     warn_of_doubts,
@@ -101,9 +102,16 @@ def read_dataset(options: Options, amend: Amend | None = None) -> Dataset:
     classes = find_classes([one.label for one in entries], options.labels, known)
     prior_shares(options.class_prior, classes.codes)
     pool = _labelled(source, texts, entries, classes) if source else {}
-    if source and not pool and not old and theirs.label is not None:
-        raise CalibkitError(f"{source.name} has no labelled text. Check --label-column.")
-    if source and old and old.roles["taught"]:
+    taught = bool(old and old.roles["taught"])
+    # With no examples by the user's own choice, a table may still come back before it has labels.
+    unlabelled = source is table and not taught and (old or theirs.label is None)
+    if source and not pool and not unlabelled:
+        advice = "Give --examples the table that it was classified with." if taught else ""
+        raise CalibkitError(
+            f"{source.name} has no labelled text in its {counted(len(texts), 'row')}, so there is "
+            f"nothing to learn from. {advice or 'Check --label-column.'}"
+        )
+    if source and taught:
         warn(
             f"{source.name} was classified with examples from another table, and holds only "
             f"{counted(len(pool), 'label')} itself. To learn from both, give it as the input, and "
@@ -174,15 +182,21 @@ def _entries(
     for line, cell in zip(table.lines, cells, strict=True):
         if isinstance(getattr(cell, "value", None), list):
             raise CalibkitError(
-                f"{table.name}, line {line} has several labels, {cell}, but each text can have "
+                f"{table.at([line])} has several labels, {cell}, but each text can have "
                 "only one. Keep one, or leave the label blank."
             )
-    cells = without_marks(table.name, cells, named)
+    if column is not None and (lines := table.uncalculated.get(column)):
+        raise CalibkitError(
+            f"{table.at(lines)}: the label is a formula with no stored value, as some programs "
+            "leave it. Open the file in a spreadsheet, and save it again."
+        )
     if back:
-        entries = back.entries(cells, texts)
+        entries = back.entries(None if column is None else cells, texts, named)
     else:
+        cells = without_marks(table.name, cells, named)
         entries = [Entry(cell, cell, fair=bool(canonical(cell))) for cell in cells]
     entries = amend(table, column, named, texts, entries) if amend else entries
+    check_strays(table, [one.label for one in entries], named)
     # The random sample counts only when whole, or it would hold just the rows that were wrong.
     sample = [one for one in entries if one.sample and canonical(one.label)]
     if sample and len(sample) >= sample[0].sample:
@@ -206,9 +220,14 @@ def _labelled(
         if not keys[cell]:
             continue
         if keys[cell] not in index:
+            word = next(
+                (one for one in classes.codes if canonical(one) not in keys.values()), "WORD"
+            )
             raise CalibkitError(
-                f"{source.name}, line {line}: the label {cell!r} is not among --labels "
-                f"({some(classes.codes)}). Correct it, or add it as {cell.strip()}=WORD."
+                f"{source.at([line])}: the label {cell!r} is not among --labels "
+                f"({some(classes.codes)}). Correct it, or name it there. To show the model another "
+                f"word for a label, write both, as in {cell.strip()}={word}. If the column "
+                "holds no labels, give --label-column none."
             )
         row = Labelled(values, index[keys[cell]])
         if not any(values):
@@ -218,10 +237,10 @@ def _labelled(
         elif found.setdefault(identity(values), row).label != row.label:
             disputed.append(line)
     if textless:
-        warn(f"{source.name}: a label with no text is no example (line {some(textless)}).")
+        warn(f"{source.at(textless)}: a label with no text is no example.")
     if disputed:
         warn(
-            f"{source.name}, line {some(disputed)}: another row has the same text with "
+            f"{source.at(disputed)}: another row has the same text with "
             "another label, and that one is used."
         )
     return found

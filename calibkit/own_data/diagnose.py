@@ -1,5 +1,6 @@
 """Measure a user's prompt: its spread, its biases, and what calibration does for it."""
 
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,6 +29,11 @@ TOKEN_BUDGET = 30_000
 
 COSTLY_TOKENS = 10_000
 """A method that would score more than this for its own evidence is left out, and named."""
+
+FOR_PROGRAMMERS = (
+    r"The calibration method reads `\w+`, which is not available here\. | \(`fit` .*?\)"
+)
+"""The parts of a method's error that mean nothing to someone with a spreadsheet."""
 
 
 class Fold(NamedTuple):
@@ -181,7 +187,7 @@ def _every_method(
         except CalibkitError as error:
             if method is prompter.method or name == "none":
                 raise
-            skipped[name] = str(error)
+            skipped[name] = re.sub(FOR_PROGRAMMERS, "", str(error))
     return {name: found[name] for name in methods if name in found}, skipped
 
 

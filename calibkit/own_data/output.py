@@ -1,18 +1,14 @@
-"""Write a classified table: our columns, each row's record, and never over the user's work."""
+"""Write a classified table: our columns, and each row's record."""
 
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 
 from calibkit.errors import counted, some, warn
-from calibkit.files import PathLike, digest, fingerprint, replacing
-from calibkit.models.cache import Cache
+from calibkit.files import PathLike
 from calibkit.own_data.classify import Classified, predict
 from calibkit.own_data.dataset import Dataset, Labelled
-from calibkit.own_data.options import Options
+from calibkit.own_data.keeping import keeping, work_in
 from calibkit.own_data.prompter import Prompter
 from calibkit.own_data.record import (
     ANSWERS,
@@ -25,7 +21,6 @@ from calibkit.own_data.record import (
     label_tag,
     text_tag,
 )
-from calibkit.own_data.shell import command_line
 from calibkit.tables import Typed
 from calibkit.tables.table import fresh_names
 from calibkit.tables.write import check_room, write_back
@@ -39,13 +34,12 @@ def classify(prompter: Prompter, out: PathLike, limit: int | None) -> tuple[Clas
     names, rows = _names(data), _sample(data, limit, options.seed)
     check_room(out, table, rows, list(names.values()))
     if empty := [table.lines[row] for row in rows if not any(data.inputs[row])]:
-        warn(
-            f"No text, and so no prediction, in {counted(len(empty), 'row')} (line {some(empty)})."
-        )
+        count = counted(len(empty), "row")
+        warn(f"No text, and so no prediction, in {count} ({table.unit} {some(empty)}).")
     quick = len(rows) < len(table.rows)
     found = predict(prompter, [row for row in rows if any(data.inputs[row])], quick)
     cells = ([mine.get(name, _BLANK) for name in names] for mine in _cells(found, rows, names))
-    with keeping(out, options, any(entry.checked for entry in data.entries)) as scratch:
+    with keeping(out, work_in(data, rows, out), options) as scratch:
         write_back(scratch, table, rows, list(names.values()), cells, options.separator)
     return found, len(rows)
 
@@ -101,37 +95,5 @@ def _cells(found: Classified, rows: list[int], names: dict[str, str]) -> Iterato
             cells["final"] = (codes + data.strays)[label]
         tags = map(label_tag, (entry.given, cells.get("predicted", ""), cells.get("final", "")))
         text, (given, predicted, final) = text_tag(data.inputs[row]), tags
-        record = Record(entry, rank, confidence, text, given, predicted, final, layout)
+        record = Record(entry, rank, confidence, text, given, predicted, final, layout, row + 1)
         yield cells | {RECORD: record.cell()}
-
-
-@contextmanager
-def keeping(out: PathLike, job: Options | None = None, corrected: bool = False) -> Iterator[Path]:
-    """Like `replacing`, but a file at `out` is renamed unless we wrote it, byte for byte.
-
-    A `job`'s output that has been `corrected` is replaced only by another of the same input.
-    """
-    written, target, kept = Cache("written"), Path(os.path.realpath(out)), None
-    source = "a DataFrame"
-    if job and isinstance(job.input, str | os.PathLike):
-        source = os.path.realpath(job.input)
-    with replacing(out) as scratch:
-        yield scratch
-        if target.is_file() and target.stat().st_size:
-            old = digest(target)
-            if not any(written.get(fingerprint([old, one])) for one in (None, source)):
-                names = [path.stem for path in target.parent.iterdir()]
-                kept = target.rename(target.with_stem(*fresh_names([f"{target.stem}_kept"], names)))
-        written.put({fingerprint([digest(scratch), source if corrected else None]): b"1"})
-    if kept:
-        name = str(kept if os.path.islink(out) else Path(out).with_name(kept.name))
-        advice = _how_to_give_back(name, str(out), job, source) if job else ""
-        warn(f"{out} may have held work of yours, so it is kept as {name}.{advice}")
-
-
-def _how_to_give_back(kept: str, out: str, job: Options, source: str) -> str:
-    examples = next((str(one) for one in job.files if os.path.realpath(one) != source), kept)
-    again = ["calibkit", "classify", kept, "--examples", examples, "--out", out]
-    if job.sheet is not None and kept.lower().endswith(".xlsx"):
-        again += ["--sheet", str(job.sheet)]
-    return f" To use its corrections, give it back with your other flags: {command_line(again)}"

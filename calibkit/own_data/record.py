@@ -12,7 +12,7 @@ from typing import NamedTuple
 from calibkit.prompts import canonical
 from calibkit.tables.write import unmarked
 
-VERSION = 2
+VERSION = 3
 RECORD = "calibkit_record"
 ANSWERS = ("predicted", "confidence", "final", "final_source", "review_rank")
 """Our columns' usual names, apart from the record and the `p_` column of each class."""
@@ -22,9 +22,11 @@ PREDICTION, LABEL, CORRECTION = SOURCES = "prediction", "label", "correction"
 
 ANY_VERSION = re.compile(r"\s*calibkit(\d{1,9}) ")
 _FLAGS = ("fair", "checked", "corrected")
-_FIELDS = re.compile(r"\S+ (\S+) (\d{1,9}) (\d{1,9}) (\d{1,3})" + r" (\w{6})" * 4 + r" (\w+)")
-COLUMN_TAG = 4
-"""The length of a column's tag."""
+_FIELDS = re.compile(
+    r"\S+ (\S+) (\d{1,9}) (\d{1,9}) (\d{1,3})" + r" (\w{6,8})" * 4 + r" (\w+)(?: (\d{1,9}))?"
+)
+TAG = 8
+"""The length of a label's or a column's tag. With 40 bits, no two of a table are the same."""
 
 Values = tuple[str, ...]
 """One row's text for each of the template's fields."""
@@ -52,12 +54,18 @@ class Entry(NamedTuple):
     example: int = 0
     """If the row is one of the prompt's examples, its place there, from 1."""
 
+    edit: str = ""
+    """If the user has edited the row in a file, the tags of `final` before and of the label now."""
+
+    chosen: bool = False
+    """The label was chosen in the panel, whose working file keeps it."""
+
 
 class Record(NamedTuple):
     """What we knew of a row, and what we wrote there. The strings are tags."""
 
     entry: Entry
-    """Without its two texts, for which `given` and `final` stand."""
+    """The row's label. Its two strings are left out, since `given` and `final` hold their tags."""
 
     rank: int
     confidence: int
@@ -68,7 +76,10 @@ class Record(NamedTuple):
     predicted: str
     final: str
     columns: str
-    """The `column_tag` of each column that has a role, run together."""
+    """The `column_tag` of each column that has a role, run together. Ours come first."""
+
+    row: int = 0
+    """The row's place in the table, from 1."""
 
     def cell(self) -> str:
         """The record as text that a spreadsheet leaves alone."""
@@ -79,14 +90,16 @@ class Record(NamedTuple):
 
 
 def parse(cell: str) -> Record | None:
-    """The record in a cell of the current version, or None if it is damaged."""
+    """Read the record in a cell, or give None if it is damaged."""
     if not ANY_VERSION.match(cell) or not (found := _FIELDS.fullmatch(cell.strip())):
         return None
-    flags, example, rank, confidence, *tags = found.groups()
+    flags, example, rank, confidence, text, given, predicted, final, columns, row = found.groups()
     fair, checked, corrected = (flag in flags for flag in _FLAGS)
     sample = int(size[1]) if (size := re.search(r"sample(\d{1,9})", flags)) else 0
     entry = Entry("", "", fair, checked, corrected, sample, int(example))
-    return Record(entry, int(rank), int(confidence), *tags)
+    return Record(
+        entry, int(rank), int(confidence), text, given, predicted, final, columns, int(row or 0)
+    )
 
 
 def identity(values: Values) -> Values:
@@ -96,23 +109,29 @@ def identity(values: Values) -> Values:
 
 def text_tag(values: Values) -> str:
     """A row's text, as a tag."""
-    return _tag("\n".join(identity(values)), 6)
+    return tag("\n".join(identity(values)), 6)
 
 
 @lru_cache(maxsize=4096)
 def label_tag(cell: str) -> str:
-    """A label's tag, which stays the same if a spreadsheet saves 007 as 7, or 1.50 as 1,5."""
-    label = canonical(unmarked(cell))
-    if number := re.fullmatch(r"\+?0*(\d+)(?:[.,](\d*?)0*)?", label):
-        label = f"{number[1]}.{number[2] or ''}"
-    return _tag(label, 6)
+    """Give a label's tag. Two labels share one only if they name the same class."""
+    return tag(canonical(unmarked(cell)), TAG)
 
 
 def column_tag(role: str, name: str) -> str:
     """The tag for "the column of this name has this role"."""
-    return _tag(f"{role}\n{name}".casefold(), COLUMN_TAG)
+    return tag(f"{role}\n{name}".casefold(), TAG)
 
 
-def _tag(text: str, length: int) -> str:
+def as_number(cell: str) -> float:
+    """Read a number that a spreadsheet may have saved with a comma or as a percentage, or NaN."""
+    try:
+        return float(cell.replace(",", ".").rstrip("% ")) / (100 if "%" in cell else 1)
+    except ValueError:
+        return float("nan")  # a new one each time, so that no two are the same key
+
+
+def tag(text: str, length: int) -> str:
+    """Hash a text into at most eight letters and digits."""
     digest = hashlib.sha256(text.encode(errors="replace")).digest()
     return base64.b32encode(digest[:5]).decode().lower()[:length]

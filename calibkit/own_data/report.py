@@ -1,6 +1,7 @@
 """A diagnosis as one self-contained page, with advice in plain sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import jinja2
@@ -14,7 +15,7 @@ from calibkit.experiments import metrics
 from calibkit.files import PathLike
 from calibkit.lessons import plots
 from calibkit.own_data.diagnose import Diagnosis, diagnose
-from calibkit.own_data.output import keeping
+from calibkit.own_data.keeping import keeping
 from calibkit.own_data.prompter import Prompter
 from calibkit.own_data.trust import ENOUGH_ROWS, learnt_from, score_table
 
@@ -24,6 +25,10 @@ RARELY_SAID = 0.05
 LARGE, GOOD = 0.1, 0.7
 """A spread of accuracy that matters, and the accuracy below which a method does not do well."""
 
+_LARGER = {
+    "HuggingFaceTB/SmolLM2-135M": "HuggingFaceTB/SmolLM2-360M",
+    "HuggingFaceTB/SmolLM2-1.7B": "HuggingFaceTB/SmolLM3-3B-Base",
+}
 _PLAIN = {
     "per million words": "uses per million English words",
     "mean probability": "the model's chance of saying it",
@@ -33,16 +38,27 @@ _PLAIN = {
 }
 
 
-def write_report(prompter: Prompter, out: PathLike, rows: int | None, prompts: int | None) -> str:
-    """Diagnose a prompt and write the page. Gives the verdict and the advice."""
+def write_report(
+    prompter: Prompter,
+    out: PathLike,
+    rows: int | None,
+    prompts: int | None,
+    reword: Callable[[str], str] = str,
+) -> str:
+    """Diagnose a prompt, write the page, and give the verdict and the advice.
+
+    The advice names flags. The panel gives `reword`, which makes it name controls instead.
+    """
     found = diagnose(prompter, rows, prompts)
+    found = replace(found, skipped={name: reword(why) for name, why in found.skipped.items()})
+    advice = list(map(reword, advise(found, prompter)))
     with keeping(out) as scratch:
-        scratch.write_text(report(prompter, found), encoding="utf-8", errors="replace")
-    return "\n".join([verdict(found), *(f"- {sentence}" for sentence in advise(found))])
+        scratch.write_text(report(prompter, found, advice), encoding="utf-8", errors="replace")
+    return "\n".join([verdict(found), *(f"- {sentence}" for sentence in advice)])
 
 
-def report(prompter: Prompter, found: Diagnosis) -> str:
-    """The page, as HTML."""
+def report(prompter: Prompter, found: Diagnosis, advice: list[str]) -> str:
+    """Write the page, as HTML."""
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     chart, answers = None, found.answers
     if not found.spread.empty:
@@ -66,7 +82,7 @@ def report(prompter: Prompter, found: Diagnosis) -> str:
         found=found,
         reviewed=len(prompter.data.reviewed),
         verdict=verdict(found),
-        advice=list(advise(found)),
+        advice=advice,
         scores=score_table(found.gold, {_row(found, name): a for name, a in answers.items()}),
         chart=chart and chart.html(),
         words=words,
@@ -110,41 +126,60 @@ def verdict(found: Diagnosis) -> str:
     return f"Do not rely on the answers yet: they are not clearly better than guessing. {figures}"
 
 
-def advise(found: Diagnosis) -> Iterator[str]:
-    """What to do next. Each step is open to a user of the command line and of the panel."""
+def advise(found: Diagnosis, prompter: Prompter) -> Iterator[str]:
+    """Say what to do next, and what to type for it."""
     answers, gold, method = found.answers, found.gold, found.method
     enough, learns = len(gold) >= ENOUGH_ROWS, method in METHODS and METHODS[method].learns
     if enough and (best := better_method(gold, answers, method)):
         even = " It assumes that the classes are equally common."
         yield (
-            f"Change the calibration method to {best}. It gets {np.sum(answers[best] == gold)} "
-            f"rows right and {method} gets {np.sum(answers[method] == gold)}, which is more than "
-            f"luck would explain.{even if METHODS[best].assumes_even_mix else ''}"
+            f"Change the method: give --calibration {best}. It gets "
+            f"{np.sum(answers[best] == gold)} rows right and {method} gets "
+            f"{np.sum(answers[method] == gold)}, which is more than luck would explain."
+            f"{even if METHODS[best].assumes_even_mix else ''}"
         )
     elif enough:
         yield f"Keep the calibration method {method}. No other is clearly better on these rows."
     best_right = max((one == gold for one in answers.values()), key=np.sum)
     accuracy, guess = metrics.accuracy(best_right), np.bincount(gold).max() / len(gold)
     if enough and (accuracy.value < GOOD or accuracy.value <= guess):
+        larger = _LARGER.get(prompter.model.name, "HuggingFaceTB/SmolLM2-1.7B")
         yield (
             f"Try another model: with this one, no method gets more than {accuracy.value:.0%} "
-            "right. A larger one may do better, and texts that are not in English need a model "
-            "that knows their language."
+            f"right. For a larger one, which needs more memory, give --model {larger}. Texts "
+            "that are not in English need a model that knows their language."
         )
     if learns or not enough:
-        yield "Label more rows." + (" The method learns from each of them." if learns else "")
+        column = prompter.data.label_column or "label"
+        more = " The method learns from each of them." if learns else ""
+        yield f"Label more rows, in the column {column!r} of your table.{more}"
     if rare := rarely_said(found.words):
-        yield f"Give the labels plainer words: the model hardly ever says {some(rare)}."
+        yield (
+            f"Give the labels plainer words: the model hardly ever says {some(rare)}. Put a common "
+            f"word in place of each WORD, and give this as --labels: {_as_labels(prompter, rare)}"
+        )
     if enough and not found.spread.empty:
         mine = found.spread.loc[found.spread["calibration"] == method, "accuracy"]
-        if np.ptp(mine) >= LARGE:
+        shots = next((n for n in (4, 16, 32) if n > len(prompter.shown)), None)
+        if np.ptp(mine) >= LARGE and shots:
             yield (
-                f"Try more examples in the prompt. With the present number, accuracy runs from "
-                f"{mine.min():.0%} to {mine.max():.0%} as they and their order change."
+                f"Try more examples in the prompt: give --shots {shots}. With the present number, "
+                f"accuracy runs from {mine.min():.0%} to {mine.max():.0%} as they and their order "
+                "change."
             )
     if found.shortened:
         texts = counted(found.shortened, "long text")
-        yield f"Shorten the texts if their ends matter: the model saw only the start of {texts}."
+        yield f"Shorten your texts if their ends matter: the model saw only the start of {texts}."
+
+
+def _as_labels(prompter: Prompter, rare: list[str]) -> str:
+    """Write the classes as --labels takes them, with WORD in place of each `rare` word."""
+    classes = prompter.data.classes
+    items = (
+        f"{code}=WORD" if word in rare else code if code == word else f"{code}={word}"
+        for code, word in zip(classes.codes, classes.words, strict=True)
+    )
+    return ",".join('"{}"'.format(one.replace('"', '""')) if "," in one else one for one in items)
 
 
 def better_method(

@@ -1,25 +1,30 @@
 """An output of `classify` that comes back: which columns are ours, and which cells were typed."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, dropwhile
 
-from calibkit.errors import CalibkitError, some
-from calibkit.own_data import record
+from calibkit.errors import CalibkitError
+from calibkit.own_data import record, version2
+from calibkit.own_data.classes import without_marks
 from calibkit.own_data.record import (
     ANSWERS,
     RECORD,
     SOURCES,
+    TAG,
     Entry,
     Record,
     Values,
+    as_number,
     column_tag,
     label_tag,
     text_tag,
 )
-from calibkit.own_data.unrecorded import Findings, as_number, migrate
+from calibkit.own_data.slips import BLANK, Changes
+from calibkit.own_data.unrecorded import Findings, migrate
 from calibkit.prompts import canonical
 from calibkit.tables import Table
 from calibkit.tables.write import unmarked
@@ -38,7 +43,7 @@ class Returned:
 
     table: Table
     columns: dict[str, int]
-    """Our columns, by the names that they have if the user has none of the same."""
+    """A map from each output column's usual name, such as `final`, to its position."""
 
     roles: dict[str, list[int]]
     """The user's columns in each of `_ROLES`."""
@@ -59,84 +64,74 @@ class Returned:
     @property
     def had_labels(self) -> bool:
         """Whether a column of the user's held labels."""
-        return any(one and one.given != label_tag("") for one in self.records)
+        return any(one and one.given != BLANK for one in self.records)
 
-    def entries(self, given: list[str], texts: list[Values]) -> list[Entry]:
-        """Each row's label, where the label column now holds `given`."""
-        self._check_order(texts)
-        predicted, final = (self.table.column(self.columns[n]) for n in ("predicted", "final"))
-        self._check_classes(predicted, final)
-        for field, cells in (("given", given), ("predicted", predicted), ("final", final)):
-            self._check_shuffle(field, cells)
-        entries = list(map(_entry, self.records, given, predicted, final))
-        if lines := [n for n, one in zip(self.table.lines, entries, strict=True) if one is None]:
+    def entries(
+        self, given: list[str] | None, texts: list[Values], named: Collection[str]
+    ) -> list[Entry]:
+        """Find each row's label. `given` is the label column, and `named` the known classes."""
+        table, tags = self.table, list(map(text_tag, texts))
+        self._check_order(tags)
+        cells = {} if given is None else {"given": given}
+        cells |= {name: table.column(self.columns[name]) for name in ("predicted", "final")}
+        cells = {name: self._as_classes(column) for name, column in cells.items()}
+        Changes(table, self.records, cells).check_moved()
+        named = {*named, *map(canonical, self.codes)}
+        cells = {name: without_marks(table.name, column, named) for name, column in cells.items()}
+        changes = Changes(table, self.records, cells)
+        changes.check_renamed(self.codes)
+        changes.check_gone(self.codes)
+        rows = zip(table.lines, self.records, texts, cells["final"], strict=True)
+        if lines := [
+            n for n, one, text, final in rows if canonical(final) and not (one or any(text))
+        ]:
             raise CalibkitError(
-                f"{self.table.name}, line {some(lines)}: two different labels were typed in one "
-                "row, so there is no telling which is newer. Make them agree, or clear one."
+                f"{table.at(lines)}: final has a label but the row has no text, as if a cell was "
+                "inserted above and the rest shifted down. Undo that, or clear this cell."
+            )
+        given = cells.get("given", [""] * len(tags))
+        entries = list(
+            map(_entry, self._own_records(tags), given, cells["predicted"], cells["final"])
+        )
+        if lines := [n for n, one in zip(table.lines, entries, strict=True) if one is None]:
+            raise CalibkitError(
+                f"{table.at(lines)}: two different labels were typed in one row, so there is no "
+                "telling which is newer. Make them agree, or clear one."
             )
         return [one for one in entries if one]
 
-    def _check_order(self, texts: list[Values]) -> None:
+    def _as_classes(self, cells: list[str]) -> list[str]:
+        """Undo a spreadsheet's change of a class such as 007 into 7, where only one class fits."""
+        known, numbers = set(map(label_tag, self.codes)), Counter(map(as_number, self.codes))
+        classes = {as_number(one): one for one in self.codes if numbers[as_number(one)] == 1}
+        odd = {cell for cell in set(cells) if label_tag(cell) not in known}
+        return [classes.get(as_number(cell), cell) if cell in odd else cell for cell in cells]
+
+    def _own_records(self, tags: list[str]) -> Iterator[Record | None]:
+        """Give each row's record. A copy of a row, with another text, inherits no correction."""
+        pairs = list(zip(self.records, tags, strict=True))
+        originals = {one for one, tag in pairs if one and one.text == tag}
+        for one, tag in pairs:
+            copied = one and one.text != tag and one in originals
+            yield one._replace(entry=Entry(fair=True)) if one and copied else one
+
+    def _check_order(self, now: list[str]) -> None:
         """Refuse a table in which records stand beside other rows' texts."""
-        now, then = list(map(text_tag, texts)), [one and one.text for one in self.records]
+        then = [one and one.text for one in self.records]
         known, present = set(then), set(now)
         rows = zip(self.table.lines, now, then, strict=True)
         if lines := [n for n, new, old in rows if new != old and new in known and old in present]:
             raise CalibkitError(
-                f"{self.table.name}, line {some(lines, 5)}: our columns belong to another row's "
-                "text, as if some columns had been sorted without the others. Undo that sort, and "
-                "sort with all the columns selected."
+                f"{self.table.at(lines)}: our columns belong to another row's text, as if some "
+                "columns had been shifted, or sorted without the others. Undo that, and sort with "
+                "all the columns selected."
             )
-
-    def _check_shuffle(self, field: str, cells: list[str]) -> None:
-        """Refuse a column of labels that holds what it held, but in other rows.
-
-        Corrections may cancel out too, but they hardly touch the rows that had labels already.
-        """
-        rows = [
-            (one, label_tag(cell)) for one, cell in zip(self.records, cells, strict=True) if one
-        ]
-        then, now = Counter(getattr(one, field) for one, _ in rows), Counter(t for _, t in rows)
-        moved = [one for one, tag in rows if tag != getattr(one, field)]
-        by_chance = 1 - sum(count**2 for count in then.values()) / max(len(rows), 1) ** 2
-        labelled = sum(one.entry.fair for one, _ in rows)
-        overruled = sum(one.entry.fair for one in moved)
-        same_values = (then - now).total() <= (0.2 * len(moved) if labelled else 0)
-        if (
-            same_values
-            and len(moved) >= max(10, by_chance * len(rows) / 2)
-            and overruled >= by_chance * labelled / 2
-        ):
-            raise CalibkitError(
-                f"{self.table.name}: {len(moved):,} cells under "
-                f"{'the label column' if field == 'given' else field} have changed places, as if "
-                "it had been sorted without the others. Undo that sort. If you did type them all, "
-                "give the file back with half of them first."
-            )
-
-    def _check_classes(self, predicted: list[str], final: list[str]) -> None:
-        """Refuse changes too sweeping to be corrections, as when 1-2 is saved as a date."""
-        known = {label_tag(""), *map(label_tag, self.codes)}
-        became = defaultdict(list)
-        for one, cell in zip(self.records, predicted, strict=True):
-            if one:
-                known |= {one.predicted, one.final}
-                became[one.predicted].append(cell)
-        for cells in (*became.values(), final):
-            new = [cell for cell in cells if label_tag(cell) not in known]
-            if len(new) >= 3 and len(new) > 0.9 * len(cells):
-                raise CalibkitError(
-                    f"{self.table.name}: {len(new):,} of our answers have become "
-                    f"{some([*map(repr, dict.fromkeys(new))], 3)}, which is no class. Perhaps a "
-                    "class was renamed or reformatted. Change them back to what we wrote."
-                )
 
 
 def _entry(old: Record | None, given: str, predicted: str, final: str) -> Entry | None:
     """Find a row's label from its newest edit, or give None if two new edits disagree."""
     if old is None:
-        blank = label_tag("")
-        old = Record(Entry(fair=True), 0, 0, "", label_tag(given), blank, blank, "")
+        old = Record(Entry(fair=True), 0, 0, "", label_tag(given), BLANK, BLANK, "")
     cells = ((given, old.given), (final, old.final), (predicted, old.predicted))
     typed = [cell for cell, was in cells if canonical(cell) and label_tag(cell) != was]
     if len(set(map(label_tag, typed))) > 1:
@@ -144,12 +139,14 @@ def _entry(old: Record | None, given: str, predicted: str, final: str) -> Entry 
     undone = old.entry.corrected and not canonical(final)
     label = typed[0] if typed else final if old.entry.corrected and not undone else given
     has_label = bool(canonical(label))
+    checked = bool(typed) or (old.entry.checked and has_label and not undone)
     return old.entry._replace(
         label=unmarked(label),
         given=given,
         fair=old.entry.fair and has_label,
-        checked=bool(typed) or (old.entry.checked and has_label and not undone),
+        checked=checked,
         corrected=label_tag(label) != label_tag(given),
+        edit=f"{old.final} {label_tag(label)}" if checked or undone else "",
     )
 
 
@@ -165,12 +162,13 @@ def returned(table: Table) -> Returned | None:
     found = _recorded(table) or migrate(table)
     if found is None:
         return None
-    back = Returned(table, *found)
+    columns, roles, records = found
+    back = Returned(table, columns, roles, version2.exact(table, columns, records))
     others = [index for name, index in back.columns.items() if name not in ("predicted", "final")]
     rows = zip(table.lines, table.rows, back.records, strict=True)
     if lines := [n for n, row, one in rows if not one and any(row[at].strip() for at in others)]:
         raise CalibkitError(
-            f"{table.name}, line {some(lines)}: the cell under "
+            f"{table.at(lines)}: the cell under "
             f"{RECORD if RECORD in back.columns else 'final_source'} was changed, so there is no "
             "telling what was typed there. Restore it, or clear all our columns in that row."
         )
@@ -194,24 +192,33 @@ def _recorded(table: Table) -> Findings | None:
         return None
     for index in candidates:
         records = _records(table, index)
-        layouts, size = {one.columns for one in records if one}, record.COLUMN_TAG
-        tags = {one[n : n + size] for one in layouts for n in range(0, len(one), size)}
-        if column_tag(RECORD, table.header[index]) in tags:
+        layouts = {(one.columns, bool(one.row)) for one in records if one}
+        ours = [(text, TAG if new else version2.COLUMN_TAG) for text, new in layouts]
+        lists = [[text[n : n + size] for n in range(0, len(text), size)] for text, size in ours]
+        if _has(tags := set(chain(*lists)), RECORD, table.header[index]):
             break
     else:
         raise _missing(table, RECORD)
+    # The tags of the user's columns follow the record's own.
+    own = column_tag(RECORD, table.header[index])
+    theirs = {tag for one in lists for tag in dropwhile(lambda tag: not own.startswith(tag), one)}
     columns, roles = {}, {role: list[int]() for role in _ROLES}
     for index, name in enumerate(table.header):
-        for role in (role for role in _ROLES if column_tag(role, name) in tags):
+        for role in (role for role in _ROLES if _has(theirs, role, name)):
             roles[role].append(index)
         for usual in (name, re.sub(r"_\d+$", "", name)):
             role = f"p_{usual[2:]}" if usual[:2].lower() == "p_" else usual.casefold()
             could_be = role.startswith("p_") or role in (*ANSWERS, RECORD)
-            if could_be and column_tag(role, name) in tags and _fits(table, index, role, records):
+            if could_be and _has(tags, role, name) and _fits(table, index, role, records):
                 columns[role] = index
     for name in {"predicted", "final"} - set(columns):  # a correction may have gone with it
         raise _missing(table, name)
     return columns, roles, records
+
+
+def _has(tags: set[str], role: str, name: str) -> bool:
+    """Say whether the tags give this role to the column of this name."""
+    return not tags.isdisjoint([tag := column_tag(role, name), tag[: version2.COLUMN_TAG]])
 
 
 def _records(table: Table, index: int) -> list[Record | None]:
@@ -230,7 +237,7 @@ def _fits(table: Table, index: int, role: str, records: list[Record | None]) -> 
             return cell.strip().startswith(SOURCES)
         if role == "review_rank":
             return old.rank in (as_number(cell), as_number(re.sub(r"\D", "", cell)))
-        highest = role == "confidence" or label_tag(role[2:]) == old.predicted
+        highest = role == "confidence" or old.predicted == label_tag(role[2:])
         least = old.confidence - 6 if highest else 0  # a spreadsheet may round to one decimal
         return least <= 100 * as_number(cell) <= old.confidence + 6
 

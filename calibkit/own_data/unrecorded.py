@@ -8,7 +8,7 @@ import re
 import numpy as np
 
 from calibkit.calibration import Proba
-from calibkit.errors import CalibkitError, some, warn
+from calibkit.errors import CalibkitError
 from calibkit.experiments.metrics import Array
 from calibkit.own_data import trust
 from calibkit.own_data.record import (
@@ -18,8 +18,9 @@ from calibkit.own_data.record import (
     PREDICTION,
     Entry,
     Record,
-    label_tag,
+    as_number,
 )
+from calibkit.own_data.version2 import rough_tag
 from calibkit.prompts import canonical
 from calibkit.tables import Table
 
@@ -31,14 +32,6 @@ _NAME = re.compile(rf"({'|'.join(ANSWERS)})(?:_[2-9]|_[1-9]\d+)?|(p)_.+", re.IGN
 _LETTERS = dict(zip((*ANSWERS, "p"), "dcfsrp", strict=True))
 _LAYOUT = re.compile("dcp{2,}fsr(p*)")
 """Our columns in their order. A class that was added later has its column at the end."""
-
-
-def as_number(cell: str) -> float:
-    """A number that a spreadsheet may have saved with a comma or as a percentage, or else NaN."""
-    try:
-        return float(cell.replace(",", ".").rstrip("% ")) / (100 if "%" in cell else 1)
-    except ValueError:
-        return np.nan
 
 
 def migrate(table: Table) -> Findings | None:
@@ -100,13 +93,13 @@ def _columns(table: Table, named: list[int], letters: str) -> tuple[dict[str, in
 
 def _label_column(table: Table, columns: dict[str, int], codes: list[str]) -> list[int]:
     """Find the column from which `final` took its labels, ignoring any copy of `final`."""
-    known, final = set(map(label_tag, codes)), columns["final"]
+    known, final = set(map(rough_tag, codes)), columns["final"]
     rows = [row for row in table.rows if LABEL in row[columns["final_source"]]]
     agreeing = [
         index
         for index in range(len(table.header))
         if index not in columns.values()
-        if 2 * sum(label_tag(row[index]) in {label_tag(row[final])} & known for row in rows)
+        if 2 * sum(rough_tag(row[index]) in {rough_tag(row[final])} & known for row in rows)
         > len(rows)
     ]
     return sorted(agreeing, key=lambda index: sum(map(bool, table.column(index))))[:1]
@@ -119,20 +112,19 @@ def _written_labels(
 
     The row's `review_rank` was computed from that label, so it tells which of the two is the old.
     """
-    final, classes = cells["final"], {label_tag(code): n for n, code in enumerate(codes)}
+    final, classes = cells["final"], {rough_tag(code): n for n, code in enumerate(codes)}
     written = [old if canonical(old) else new for old, new in zip(final, given, strict=True)]
-    old, new = (np.array([*map(label_tag, labels)]) for labels in (written, given))
+    old, new = (np.array([*map(rough_tag, labels)]) for labels in (written, given))
     kind = np.array([source.partition(",")[0] for source in cells["final_source"]])
-    differ = (old != new) & (new != label_tag(""))
-    if lines := np.array(table.lines)[differ & (kind == CORRECTION)].tolist():
-        warn(f"{table.name}, line {some(lines)}: the correction overrules the label.")
+    differ = (old != new) & (new != rough_tag(""))
+    unclear = np.array(table.lines)[differ & (kind == CORRECTION)].tolist()
 
     def doubts(tags: Array) -> Proba:
         numbers = [classes.get(tag, len(codes)) for tag in tags]
         return trust.doubt(proba, np.where(kind == PREDICTION, -1, numbers))
 
     ranks = np.array([*map(as_number, cells["review_rank"])])
-    by_final, by_label, unclear = doubts(old), doubts(new), []
+    by_final, by_label = doubts(old), doubts(new)
     sure = (kind == PREDICTION) | ((kind == LABEL) & ~differ)
     for row in np.flatnonzero(differ & (kind == LABEL)):
         low = by_final[sure & (ranks > ranks[row])].max(initial=0) - 2e-4
@@ -143,7 +135,7 @@ def _written_labels(
         written[row] = given[row] if label_fits else written[row]
     if unclear:
         raise CalibkitError(
-            f"{table.name}, line {some(unclear)}: the label and final differ, and this file has no "
+            f"{table.at(sorted(unclear))}: the label and final differ, and this file has no "
             "record of which is newer. Make them agree."
         )
     return written
@@ -161,15 +153,15 @@ def _record(
     if not (found := _SOURCE.fullmatch(source)):
         return None
     # The probabilities tell what we predicted, even if that cell was typed over.
-    best = [label_tag(code) for code, p in zip(codes, proba, strict=True) if p == proba.max()]
-    said = label_tag(predicted) if label_tag(predicted) in best or not best else best[0]
+    best = [rough_tag(code) for code, p in zip(codes, proba, strict=True) if p == proba.max()]
+    said = rough_tag(predicted) if rough_tag(predicted) in best or not best else best[0]
     corrected = found[1] == CORRECTION
     entry = Entry("", "", found[1] == LABEL, corrected, corrected, 0, int(found[2] or 0))
     if found[1] == LABEL:
-        return Record(entry, 0, 0, "", label_tag(written), said, label_tag(written), "")
+        return Record(entry, 0, 0, "", rough_tag(written), said, rough_tag(written), "")
     if corrected:
-        return Record(entry, 0, 0, "", label_tag(given), said, label_tag(final), "")
-    if label_tag(final) in (*best, label_tag("")):
-        return Record(entry, 0, 0, "", label_tag(""), said, label_tag(final), "")
+        return Record(entry, 0, 0, "", rough_tag(given), said, rough_tag(final), "")
+    if rough_tag(final) in (*best, rough_tag("")):
+        return Record(entry, 0, 0, "", rough_tag(""), said, rough_tag(final), "")
     # Where several cells of a row were typed in, format 1 went by `final`.
-    return Record(entry, 0, 0, "", label_tag(given), label_tag(predicted), said, "")
+    return Record(entry, 0, 0, "", rough_tag(given), rough_tag(predicted), said, "")

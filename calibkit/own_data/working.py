@@ -6,7 +6,11 @@ Labels are kept by their rows' texts, so they still apply when the input is sort
 import os
 import re
 from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
+from unicodedata import normalize
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,15 +18,20 @@ from calibkit.errors import CalibkitError, counted, some, warn
 from calibkit.files import fingerprint, name_of, replacing
 from calibkit.own_data.classify import Classified
 from calibkit.own_data.dataset import Dataset
-from calibkit.own_data.record import Entry, Values, identity, label_tag
+from calibkit.own_data.record import Entry, Values, identity, label_tag, text_tag
 from calibkit.prompts import canonical
 from calibkit.tables import Table
 from calibkit.tables.places import ignored_folder
+from calibkit.tables.table import fresh_names
 
 FOLDER = Path("my_tables")
 """Uploads, working files and results are kept here, so that no label is lost with the kernel."""
 
-VERSION = 1
+UPLOADS = FOLDER / "uploads"
+VERSION = 2
+KNOWN_TEXTS = 100
+"""So many of a table's texts are kept, to tell it from another table of the same name."""
+
 Settings = dict[str, bool | int | str]
 
 
@@ -38,8 +47,14 @@ class Choice(BaseModel):
     fair: bool = False
     """Whether it may serve to measure accuracy, as those of a whole random sample do."""
 
+    edit: str | None = None
+    """The row's `Entry.edit` at that time. Format 1 did not record it."""
+
     def stands(self, entry: Entry) -> bool:
-        """Whether the row's label column has no newer label."""
+        """Say whether the row has no newer label in its file: in the label column, or typed."""
+        typed = self.edit is not None and entry.edit not in ("", self.edit)
+        if typed and not entry.edit.endswith(label_tag(self.label)):
+            return False
         return label_tag(entry.given) in map(label_tag, ("", self.given, self.label))
 
 
@@ -47,6 +62,14 @@ class Work(BaseModel):
     """A working file's content."""
 
     format_version: int = VERSION
+    source: str = ""
+    sheet: str = ""
+    """The input of the last result, and its sheet."""
+
+    rows: int = 0
+    texts: list[Values] = []
+    """How many rows it had, and some of its texts."""
+
     settings: Settings = {}
     """The controls, at the last result."""
 
@@ -62,20 +85,22 @@ class Work(BaseModel):
         """The choices that give a label."""
         return [one for one in self.choices if one.label]
 
-    def knows(self, table: Table) -> bool:
-        """Say whether a table shares a text with this work, or only has the same file name."""
-        texts = {
-            identity(text)[0]
-            for text in (*self.examples, *self.sample, *(one.text for one in self.choices))
-        }
-        return not texts or any(not texts.isdisjoint(identity(row)) for row in table.rows)
+    def share_of(self, table: Table) -> float:
+        """Give the share of this work's texts that a table has, allowing for deleted rows."""
+        known = self.texts or [*self.examples, *self.sample, *(one.text for one in self.choices)]
+        texts = {identity(text)[0] for text in known}
+        cells = (identity((normalize("NFC", cell),))[0] for row in table.rows for cell in row)
+        expected = len(texts) * min(len(table.rows) / (self.rows or 1), 1)
+        return len(texts.intersection(cells)) / (expected or 1)
 
     def for_column(self, table: Table, column: str) -> dict[Values, Choice]:
-        """By their texts' `identity`, the choices that were not made for another of the columns."""
-        mine = [
-            one for one in self.choices if one.column == column or one.column not in table.header
-        ]
-        return {identity(one.text): one for one in mine}
+        """Give the choices that were made for this label column, by their texts' `identity`."""
+        others = set(table.header) - {column}
+        return {
+            identity(one.text): one
+            for one in self.choices
+            if one.column.casefold() == column.casefold() and one.column not in others
+        }
 
     def amend(
         self,
@@ -102,6 +127,7 @@ class Work(BaseModel):
                     fair=bool(label) and (entry.fair or choice.fair),
                     checked=bool(choice.label),
                     corrected=label_tag(label) != label_tag(entry.given),
+                    chosen=True,
                 )
             amended.append(entry._replace(sample=len(sample)) if key in sample else entry)
         if unused := [
@@ -113,21 +139,52 @@ class Work(BaseModel):
                 "label for it."
             )
         if others := sorted(
-            {one.column for one in self.labels if choices.get(identity(one.text)) is not one}
+            {
+                one.column or "“none”"
+                for one in self.labels
+                if choices.get(identity(one.text)) is not one
+            }
         ):
-            warn(f"Your labels for the column {some(others)} are kept, for when you choose it.")
+            warn(
+                f"Your labels for the label column {some(others)} are kept but not used. To use "
+                "them, choose that column, under that name."
+            )
         return amended
 
 
+@dataclass(frozen=True)
 class WorkingFile:
-    """The working file of an input and sheet. It is read afresh each time, and written whole."""
+    """The working file of a table. It is read afresh each time, and written whole."""
 
-    def __init__(self, source: Path, sheet: str) -> None:
-        whole, here = source.resolve(), Path.cwd().resolve()
-        place = whole.relative_to(here) if whole.is_relative_to(here) else whole
+    folder: Path
+
+    @property
+    def path(self) -> Path:
+        """The file itself."""
+        return self.folder / "work.json"
+
+    @classmethod
+    def of(cls, source: Path, table: Table) -> Self:
+        """Find a table's working file, or name a new one. Tables of one name each get their own."""
+        place, sheet = _relative(source), sheet_of(table)
+        if place.parent.parent == UPLOADS:  # each upload lies in a folder of its own
+            place = UPLOADS / place.name
         name = re.sub(r"\W+", "_", f"{name_of(source)} {sheet}".strip())[:40]
-        self.folder = FOLDER / f"{name}_{fingerprint([os.fspath(place), sheet])[:8]}"
-        self.path, self.sheet = self.folder / "work.json", sheet
+        stem = f"{name}_{fingerprint([os.fspath(place), sheet])[:8]}"
+        earlier = {cls(path.parent) for path in FOLDER.glob(f"{stem}*/work.json")}
+        shares = {one: one.read().share_of(table) for one in earlier}
+        if shares and max(shares.values()) > 0.5:
+            return max(shares, key=lambda one: (shares[one], one.folder))
+        return cls(FOLDER.joinpath(*fresh_names([stem], [one.folder.name for one in earlier])))
+
+    @classmethod
+    def all(cls) -> dict[Self, Work]:
+        """Give every working file that can be read, with its content. The latest comes first."""
+        found = {}
+        for path in sorted(FOLDER.glob("*/work.json"), key=os.path.getmtime, reverse=True):
+            with suppress(CalibkitError):
+                found[cls(path.parent)] = cls(path.parent).read()
+        return found
 
     def read(self) -> Work:
         """What it holds, which is nothing at first."""
@@ -153,26 +210,38 @@ class WorkingFile:
         """Save a row's label. An empty one undoes its correction."""
         work, text = self.read(), data.inputs[row]
         old = work.for_column(data.table, data.label_column).get(identity(text))
-        new = Choice(
-            text=text, label=label, given=data.entries[row].given, column=data.label_column
-        )
+        entry, column = data.entries[row], data.label_column
+        new = Choice(text=text, label=label, given=entry.given, column=column, edit=entry.edit)
         new.fair = bool(label and old and old.fair)
         work.choices = [*(one for one in work.choices if one is not old), new]
         self._write(work)
 
-    def remember(self, found: Classified, settings: Settings) -> None:
+    def remember(self, found: Classified, source: Path, settings: Settings) -> None:
         """Save what the next result needs to know of this one."""
         work, data = self.read(), found.prompter.data
+        work.source, work.sheet = os.fspath(_relative(source)), sheet_of(data.table)
+        texts = list(dict.fromkeys(filter(any, data.inputs)))
+        work.rows, work.texts = len(data.inputs), sorted(texts, key=text_tag)[:KNOWN_TEXTS]
         work.settings, work.examples = settings, [one.values for one in found.prompter.shown]
         work.sample = [data.inputs[row] for row in sorted(found.sample)]
         fair = {identity(one.values) for one in data.fair}
+        edits = {identity(t): one.edit for t, one in zip(data.inputs, data.entries, strict=True)}
         for key, choice in work.for_column(data.table, data.label_column).items():
-            choice.column, choice.fair = (
-                data.label_column or choice.column,
-                choice.fair or key in fair,
-            )
+            choice.fair = choice.fair or key in fair
+            choice.edit = edits.get(key) if choice.edit is None else choice.edit
         self._write(work)
 
     def _write(self, work: Work) -> None:
+        work.format_version = VERSION
         with replacing(self.beside(self.path.name)) as scratch:
             scratch.write_text(work.model_dump_json(indent=1), encoding="utf-8")
+
+
+def sheet_of(table: Table) -> str:
+    """Name the sheet that a table is from, if it is from a workbook."""
+    return getattr(table.origin, "title", "")
+
+
+def _relative(path: Path) -> Path:
+    whole, here = path.resolve(), Path.cwd().resolve()
+    return whole.relative_to(here) if whole.is_relative_to(here) else whole

@@ -8,17 +8,24 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
-from itertools import count, pairwise
+from itertools import count, islice, pairwise
 from pathlib import Path
+from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from lxml import etree
-from openpyxl.utils import absolute_coordinate, column_index_from_string, get_column_letter
+from openpyxl.utils import (
+    absolute_coordinate,
+    column_index_from_string,
+    get_column_letter,
+    range_boundaries,
+)
 from openpyxl.worksheet.cell_range import CellRange
 
 from calibkit.errors import CalibkitError, warn
+from calibkit.tables.formulas import recalculating, stale_columns, without_values
 from calibkit.tables.table import MAX_COLUMNS, Table, fresh_names
-from calibkit.tables.xlsx import excel_tables, merged_ranges, parse
+from calibkit.tables.xlsx import linked_parts, merged_ranges, parse
 
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[\dA-Fa-f]{4}_)")
 _ROW, _CELL = (
@@ -27,7 +34,11 @@ _ROW, _CELL = (
 )
 _PLACE = re.compile(rb"\sr=[\"']([A-Z]*)(\d+)[\"']")
 _STYLE = re.compile(rb"\ss=[\"']\d+[\"']")
-_MACRO_LINK = re.compile(rb"<[^>]*vbaProject[^>]*/>")
+_LEFT_OUT = "vbaProject|calcChain"
+"""Macros, and the list of formulas' cells, which Excel rebuilds but calls damaged if stale."""
+
+_LINK = re.compile(rb"<[^>]*(?:%b)[^>]*/>" % _LEFT_OUT.encode())
+_FILTERS_NAME = ".//{*}definedName[@name='_xlnm._FilterDatabase']"
 _BOOK_KIND = re.compile(rb"application/[\w.-]*(macroEnabled|template)[\w.-]*main\+xml")
 _PLAIN_BOOK = b"application/vnd.openxmlformats-officedocument.spreadsheetml.sheet.main+xml"
 
@@ -41,11 +52,11 @@ class Extension:
     def __init__(self, table: Table, names: Sequence[str]) -> None:
         self._table, self._source = table, ZipFile(io.BytesIO(table.origin.content))
         xml, self._top = self._source.read(table.origin.part), table.header_line or 1
-        start, end = xml.index(b">", xml.index(b"sheetData")) + 1, xml.rindex(b"sheetData>")
-        end = xml.rindex(b"<", 0, end)
+        (opening,) = islice(re.finditer(rb"<(\w+:|)sheetData\s*>", xml), 1)
+        start, end = opening.end(), xml.rindex(b"</%bsheetData>" % opening[1])
         self._data, self._sheet = memoryview(xml)[start:end], parse(xml[:start] + b"~" + xml[end:])
         etree.strip_elements(self._sheet, "{*}dimension")  # it is optional, and would be wrong
-        self._tables = excel_tables(self._source, table.origin.part)
+        self._tables = linked_parts(self._source, table.origin.part, "table")
         self._filled = {
             column
             for line, _, cells in self._rows()
@@ -66,12 +77,11 @@ class Extension:
         }
         self._places = self._find_places(names)
         self._headings = dict(zip(self._places, names, strict=True))
-        self._edited: dict[str, etree._Element] = {}
-        sortable = [*self._tables.values(), *self._sheet.iterfind("{*}autoFilter")]
-        for one in sortable:
-            area = CellRange(one.get("ref", "A1"))
-            if area.min_row == self._top and area.max_col < max(self._places):
-                self._widen(one, area)
+        self._edited = {"xl/workbook.xml": recalculating(self._source.read("xl/workbook.xml"))}
+        for part, one in [*self._tables.items(), ("", self._sheet.find("{*}autoFilter"))]:
+            area = _area("A1" if one is None else one.get("ref", "A1"))
+            if one is not None and area.min_row == self._top and area.max_col < max(self._places):
+                self._widen(one, area, part)
 
     def _rows(self) -> Iterator[tuple[int, re.Match[bytes], dict[int, re.Match[bytes]]]]:
         """Give each row's line, XML and cells by column, even where the XML omits their places."""
@@ -95,7 +105,7 @@ class Extension:
         free = count(start)
         return [own.get(name) or next(free) for name in names]
 
-    def _widen(self, sortable: etree._Element, area: CellRange) -> None:
+    def _widen(self, sortable: etree._Element, area: CellRange, part: str) -> None:
         """Make a Table or a filter cover our columns, so that its arrows sort them too."""
         table, last = self._table, max(self._places)
         added = range(area.max_col + 1, last + 1)
@@ -107,20 +117,29 @@ class Extension:
         if not set(added) <= allowed or not all(map(beside.isdisjoint, others)):
             raise self._no_room(len(self._places), f"its Table or filter, {area}")
         for one in sortable.iter("{*}table", "{*}autoFilter", "{*}sortState"):
-            one.set("ref", re.sub(r"(?<=:)[A-Z]+", get_column_letter(last), one.get("ref")))
-        if (columns := sortable.find("{*}tableColumns")) is None:
-            self._edited["xl/workbook.xml"] = book = parse(self._source.read("xl/workbook.xml"))
-            old, new = map(absolute_coordinate, (area.coord, sortable.get("ref")))
-            for name in book.iterfind(".//{*}definedName[@name='_xlnm._FilterDatabase']"):
-                if name.text.replace("'", "") == f"{table.origin.title}!{old}".replace("'", ""):
-                    name.text = name.text.replace(old, new)
-            return
-        ids = count(max(int(column.get("id")) for column in columns) + 1)
-        for at in added:  # each of a Table's columns must have a heading
-            (spare,) = fresh_names([f"Column{at}"], table.header)
+            if ref := one.get("ref"):  # a Table's alternative text is in a `table` that has none
+                (wider := _area(ref)).max_col = last
+                one.set("ref", wider.coord)
+        if part:
+            return self._add_columns(sortable, added, named, part)
+        for name in self._edited["xl/workbook.xml"].iterfind(_FILTERS_NAME):
+            sheet = name.text.rpartition("!")[0]
+            if sheet.replace("'", "") == table.origin.title.replace("'", ""):
+                name.text = f"{sheet}!{absolute_coordinate(sortable.get('ref'))}"
+
+    def _add_columns(self, table: Any, added: range, named: dict[int, str], part: str) -> None:
+        """Give a Table a heading for each new column, and tell any query that they are not its."""
+        columns = table.find("{*}tableColumns")
+        first = max(int(column.get("id")) for column in columns) + 1
+        for number, at in enumerate(added, first):
+            (spare,) = fresh_names([f"Column{at}"], self._table.header)
             heading = self._headings.setdefault(at, named.get(at, spare))
-            etree.SubElement(columns, columns[0].tag, id=str(next(ids)), name=_spelled(heading))
+            etree.SubElement(columns, columns[0].tag, id=str(number), name=_spelled(heading))
         columns.set("count", str(len(columns)))
+        for name, query in linked_parts(self._source, part, "queryTable").items():
+            self._edited[name] = query
+            for refresh in query.iterfind("{*}queryTableRefresh"):
+                _add_unbound(refresh, columns[-len(added) :])
 
     def _no_room(self, columns: int, where: str) -> CalibkitError:
         return CalibkitError(
@@ -130,22 +149,24 @@ class Extension:
 
     def write(self, added: Iterable[Sequence[str]], path: Path) -> None:
         """`added` has the new cells of each of the table's rows."""
-        parts = [name for name in self._source.namelist() if "vbaProject" not in name]
-        if len(parts) < len(self._source.namelist()):
+        parts = [name for name in self._source.namelist() if not re.search(_LEFT_OUT, name)]
+        if any("vbaProject" in name for name in self._source.namelist()):
             warn(
                 f"{self._table.name} has macros, which an .xlsx file cannot hold. They stay behind."
             )
         edited = self._tables | self._edited
+        stale = stale_columns(self._source, self._table.origin, self._headings)
         with ZipFile(path, "w", ZIP_DEFLATED) as target:
             for name in parts:
                 if name == self._table.origin.part:
                     with target.open(name, "w") as sheet:
-                        sheet.writelines(self._sheet_xml(iter(added)))
+                        for piece in self._sheet_xml(iter(added)):
+                            sheet.write(without_values(piece, stale[name]))
                     continue
                 content = _xml(edited[name]) if name in edited else self._source.read(name)
                 if name in ("[Content_Types].xml", "xl/_rels/workbook.xml.rels"):
-                    content = _BOOK_KIND.sub(_PLAIN_BOOK, _MACRO_LINK.sub(b"", content))
-                target.writestr(name, content)
+                    content = _BOOK_KIND.sub(_PLAIN_BOOK, _LINK.sub(b"", content))
+                target.writestr(name, without_values(content, stale.get(name, ())))
 
     def _sheet_xml(self, added: Iterator[Sequence[str]]) -> Iterator[bytes]:
         head, tail = _xml(self._sheet).split(b"sheetData>~")
@@ -158,6 +179,25 @@ class Extension:
             else:
                 yield row[0]
         yield tail
+
+
+def _area(ref: str) -> CellRange:
+    """Read a range, which may be whole columns such as A:B, or whole rows."""
+    left, top, right, bottom = range_boundaries(ref)
+    return CellRange(None, left or 1, top or 1, right or MAX_COLUMNS, bottom or 1_048_576)
+
+
+def _add_unbound(refresh: Any, columns: Sequence[Any]) -> None:
+    """Give a query a field with no data for each of a Table's new columns (ECMA-376, 18.12)."""
+    fields = refresh.find("{*}queryTableFields")
+    first = max(int(refresh.get("nextId", 1)), *(int(one.get("id")) + 1 for one in fields))
+    for number, column in enumerate(columns, first):
+        column.attrib.update({"uniqueName": column.get("id"), "queryTableFieldId": str(number)})
+        about = {"id": str(number), "dataBound": "0", "tableColumnId": column.get("id")}
+        etree.SubElement(fields, fields[0].tag, about)
+    fields.set("count", str(len(fields)))
+    unbound = int(refresh.get("unboundColumnsRight", 0)) + len(columns)
+    refresh.attrib.update({"nextId": str(number + 1), "unboundColumnsRight": str(unbound)})
 
 
 def _xml(tree: etree._Element) -> bytes:

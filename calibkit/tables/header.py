@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from statistics import median
 
 from calibkit.tables.table import NUMBER, Rows
@@ -49,10 +50,14 @@ def is_header(first: Sequence[str], rest: Rows) -> bool | None:
         return bool(known_names(first))
     if (numbers := list(first[not first[0] :])) == [str(n) for n in range(len(numbers))]:
         return True  # pandas numbers unnamed columns, and leaves its index without a name
-    points = 0
-    for index, cell in enumerate(cell.strip() for cell in first):
-        below = [row[index].strip() for row in rest if index < len(row)]
-        points += _points(cell, list(filter(None, below))) if cell else 0
+    points, cells = 0, [cell.strip() for cell in first]
+    lettered = ("A", "B") in pairwise(cells)  # then a letter below is no sign that these are data
+    for index, cell in enumerate(cells):
+        below = [one for row in rest if index < len(row) and (one := row[index].strip())]
+        if lettered and re.fullmatch("[A-Z]", cell):
+            points += 2 * any(len(one) > 1 for one in below)
+        elif cell:
+            points += _points(cell, below)
     return True if points >= 2 else False if points < 0 else None
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -16,8 +17,9 @@ _SPACE = re.compile(r"\s*")
 
 
 def read_json(name: str, text: str, header: bool | None) -> Table:
-    """Read JSON or JSON Lines. In a single JSON value, a row's number stands for its line."""
+    """Read JSON or JSON Lines. Messages count the items of the one, and the lines of the other."""
     found = list(_values(name, text))
+    unit = "item" if len(found) == 1 else "line"
     lines, items = [line for line, _ in found], [item for _, item in found]
     if len(items) == 1:
         if header is None and isinstance(items[0], dict):
@@ -25,20 +27,21 @@ def read_json(name: str, text: str, header: bool | None) -> Table:
         items = _rows_of(items[0])
         lines = list(range(1, len(items) + 1))
     if all(isinstance(item, list) for item in items):
-        return arrange(name, [tuple(_cell([part]) for part in row) for row in items], lines, header)
+        rows = [tuple(_cell([part]) for part in row) for row in items]
+        return replace(arrange(name, rows, lines, header), unit=unit)
     if not any(isinstance(item, dict | list) for item in items):
         items = [{"text": item} for item in items]
     for line, item in zip(lines, items, strict=True):
         if not isinstance(item, dict):
-            raise CalibkitError(f"{name}, row {line}: not an object. Make all the rows alike.")
-    return _flattened(name, items, lines)
+            raise CalibkitError(f"{name}, {unit} {line}: not an object. Make all the rows alike.")
+    return _flattened(name, items, lines, unit)
 
 
 def read_frame(name: str, frame: pd.DataFrame) -> Table:
     """An index counts as columns if it has names."""
     frame = frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
     records = frame.set_axis(fresh_names(map(str, frame)), axis=1).to_dict("records")
-    return _flattened(name, records, list(range(1, len(frame) + 1)))
+    return _flattened(name, records, list(range(1, len(frame) + 1)), "row")
 
 
 def literal(value: Any) -> str:
@@ -55,13 +58,13 @@ def literal(value: Any) -> str:
     return cell if bare else json.dumps(cell, ensure_ascii=False)
 
 
-def _flattened(name: str, records: list[Any], lines: list[int]) -> Table:
+def _flattened(name: str, records: list[Any], lines: list[int], unit: str) -> Table:
     """A column for each path of keys, such as "data.text", with all the values found there."""
     found = list(map(_by_path, records))
     keys, blank = list(dict.fromkeys(chain.from_iterable(found))), as_cell(None)
     check_size(name, columns=len(keys), cells=len(keys) * len(records))
     rows = [tuple([cells.get(key, blank) for key in keys]) for cells in found if keys]
-    return Table(name, list(map(as_cell, keys)), rows, lines, origin=records)
+    return Table(name, list(map(as_cell, keys)), rows, lines, origin=records, unit=unit)
 
 
 def _by_path(record: dict[str, Any]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from calibkit.tables.header import is_header, is_sentence, known_names, repeats
 from calibkit.tables.table import Rows, Table, check_size, fresh_names
 
 TITLE_ROWS = 20
-_SURVEY_MARK = re.compile(r'\{"ImportId"|Open-Ended Response$')
+_SURVEY_MARK = re.compile(r"""\{["']ImportId["']|Open-Ended Response$""")
 
 
 def arrange(
@@ -85,8 +85,15 @@ def _further_headings(rows: Rows) -> int:
         if any(map(_SURVEY_MARK.match, row))
         or ("StartDate" in rows[0] and "Start Date" in row)  # Qualtrics
         or ("Respondent ID" in rows[0] and "Response" in row)  # SurveyMonkey
+        or _heads_again(rows[0], row, rows[3:1000])
     )
     return max(marked, default=0)
+
+
+def _heads_again(first: Sequence[str], row: Sequence[str], rest: Rows) -> bool:
+    """Say whether a row repeats some of the header's names, and words the others differently."""
+    same = [a for a, b in zip(first, row, strict=False) if a == b and a.strip()]
+    return len(same) > 1 and row != first and all(is_header(one, rest) for one in (first, row))
 
 
 def _overflow(table: Table) -> list[int]:

@@ -121,9 +121,18 @@ def _parquet(name: str, content: bytes) -> pd.DataFrame:
         least = sum(chunk.num_values * max(leaf.length, 8) for chunk, leaf in chunks)
         check_size(unpacked, bytes=max(least, sum(group.total_byte_size for group in groups)))
         check_size(name, rows=about.num_rows)
-        shared = [leaf.path for leaf in about.schema]  # read so, a text that recurs is held once
-        table = parquet.read_table(io.BytesIO(content), read_dictionary=shared)
-        check_size(unpacked, bytes=sum(_bytes(part) for one in table for part in one.chunks))
+        # Read as a dictionary, a text that recurs is held once. Delta encodings cannot be read
+        # so, and any of their texts may be as long as its chunk, so those come a few at a time.
+        delta = [chunk for chunk, _ in chunks if any("BYTE_ARRAY" in e for e in chunk.encodings)]
+        shared = {leaf.path for leaf in about.schema} - {chunk.path_in_schema for chunk in delta}
+        longest = max([1, *(chunk.total_uncompressed_size for chunk in delta)])
+        file = parquet.ParquetFile(io.BytesIO(content), read_dictionary=list(shared))
+        batches, size = [], 0
+        for group in range(about.num_row_groups):
+            for batch in file.iter_batches(max(MAX_FILE_BYTES // longest, 8), [group]):
+                check_size(unpacked, bytes=(size := size + sum(map(_bytes, batch.columns))))
+                batches.append(batch)
+        table = pa.Table.from_batches(batches, file.schema_arrow)
         return pd.DataFrame(table.to_pandas(types_mapper=pd.ArrowDtype))
     except (pa.ArrowException, OSError) as error:
         raise CalibkitError(f"{name} is damaged or is not Parquet ({error}).") from error
@@ -162,9 +171,10 @@ def _checked(table: Table) -> Table:
     if not table.rows:
         raise CalibkitError(f"{table.name} has no rows of data. Check that it is the right file.")
     for line, row in zip(table.lines, table.rows, strict=True):
-        if max(map(len, row)) > MAX_CELL_CHARACTERS:
+        # In a CSV file of ours, a cell may have gained an apostrophe.
+        if len(max(row, key=len).removeprefix("'")) > MAX_CELL_CHARACTERS:
             raise CalibkitError(
-                f"{table.name}, line {line}: a cell is over the limit of {MAX_CELL_CHARACTERS:,} "
+                f"{table.at([line])}: a cell is over the limit of {MAX_CELL_CHARACTERS:,} "
                 "characters. Shorten it, or look for a quote that is never closed."
             )
     return table

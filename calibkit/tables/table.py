@@ -68,6 +68,16 @@ class Table:
     origin: Any = None
     """The `Sheet`, or the JSON objects, that the rows came from. They hold more than the rows."""
 
+    unit: str = "line"
+    """What `lines` counts: lines, the items of a JSON list, or the rows of a DataFrame."""
+
+    uncalculated: dict[int, list[int]] = field(default_factory=dict)
+    """For a column, the lines on which it has a formula with no stored value."""
+
+    def at(self, lines: Sequence[int]) -> str:
+        """Name the table and some of its lines, for a message."""
+        return f"{self.name}, {self.unit} {some(lines)}"
+
     def column(self, index: int) -> list[str]:
         """One column's cells."""
         return [row[index] for row in self.rows]

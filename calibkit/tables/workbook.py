@@ -14,6 +14,7 @@ from operator import is_not
 from typing import Any, NamedTuple
 
 from openpyxl.cell.read_only import EMPTY_CELL
+from openpyxl.utils import coordinate_to_tuple, get_column_letter
 from openpyxl.worksheet.cell_range import CellRange
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
@@ -25,7 +26,9 @@ from calibkit.tables.layout import arrange
 from calibkit.tables.ods import open_ods
 from calibkit.tables.table import MAX_CELLS, Table, Typed, as_cell, check_size, check_unpacked
 
-_UNCALCULATED = re.compile(rb"<c (?![^>]*t=\"str\")[^>]*><f[^<]*</f>(<v ?/>|<v></v>)?</c>")
+_UNCALCULATED = re.compile(
+    rb'<c (?![^>]*t="str")[^>]*?r="(\w+)"[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
+)
 
 
 class Sheet(NamedTuple):
@@ -39,6 +42,13 @@ class Sheet(NamedTuple):
     part: str = ""
     totals: Sequence[int] = ()
     """The lines on which a Table shows its totals."""
+
+    uncalculated: Sequence[tuple[int, int]] = ()
+    """The line and column of each formula that has no stored value."""
+
+
+class _Unshown(Typed):
+    """A number that the sheet shows in a form which we cannot write, such as 2/3."""
 
 
 def read_workbook(name: str, content: bytes, sheet: str | int | None, header: bool | None) -> Table:
@@ -72,6 +82,17 @@ def read_workbook(name: str, content: bytes, sheet: str | int | None, header: bo
     table = arrange(name, rows, list(found), header)
     table.origin, table.places = chosen, [used[place - 1] for place in table.places]
     _fill_merged(table, chosen.merged)
+    for line, column in chosen.uncalculated:
+        if column in table.places and line > (table.header_line or 0):
+            table.uncalculated.setdefault(table.places.index(column), []).append(line)
+    placed = ((line, column, cell) for line, row in found.items() for column, cell in row.items())
+    if odd := [
+        f"{get_column_letter(c)}{line}" for line, c, cell in placed if type(cell) is _Unshown
+    ]:
+        warn(
+            f"{name}, cell {some(odd)}: the sheet shows a fraction or a percentage, but the model "
+            "gets a decimal number. To give it what you see, type that as text."
+        )
     return table
 
 
@@ -96,15 +117,15 @@ def _sheets(name: str, content: bytes) -> list[Sheet]:
     sheets = []
     for one in xlsx.worksheets(content):
         xml = archive.read(part := one._worksheet_path)
-        if _UNCALCULATED.search(xml):
+        if blank := [coordinate_to_tuple(cell.decode()) for cell in _UNCALCULATED.findall(xml)]:
             warn(
                 f"{name} has formulas with no stored value, which read as blank. Open and save it."
             )
-        tables = xlsx.excel_tables(archive, part).values()
+        tables = xlsx.linked_parts(archive, part, "table").values()
         totals = [CellRange(t.get("ref")).max_row for t in tables if t.get("totalsRowCount") == "1"]
         visible, merged = one.sheet_state == "visible", xlsx.merged_ranges(xml)
         sheets.append(
-            Sheet(one.title, visible, partial(_cells, one), merged, content, part, totals)
+            Sheet(one.title, visible, partial(_cells, one), merged, content, part, totals, blank)
         )
     return sheets
 
@@ -174,4 +195,9 @@ def _text(value: Any, form: str | None = None) -> str:
         value = int(Decimal(repr(value)))  # a long id, without an exponent
     if isinstance(value, int) and re.fullmatch("00+", form or ""):
         return str(value).zfill(len(form or ""))  # 7, shown as 007
-    return as_cell(value)
+    if not form or type(value) not in (int, float) or not re.search(r"\?/|%", form):
+        return as_cell(value)
+    if percent := re.fullmatch(r"[#,]*0(?:\.(0+))?\\? ?%", form):  # with all its digits, if more
+        share = Decimal(f"{value:.15g}").scaleb(2).normalize()
+        return f"{share:.{max(len(percent[1] or ''), -int(share.as_tuple().exponent))}f}%"
+    return _Unshown(str(value), value)

@@ -17,7 +17,7 @@ from calibkit.errors import CalibkitError, warn
 from calibkit.files import PathLike, replacing
 from calibkit.tables.extend import Extension
 from calibkit.tables.json_rows import literal
-from calibkit.tables.table import NUMBER, Table
+from calibkit.tables.table import NUMBER, Table, check_size
 from calibkit.tables.workbook import Sheet
 
 KINDS = (".csv", ".tsv", ".xlsx", ".jsonl")
@@ -71,8 +71,18 @@ def _write_rows(path: Path, header: Sequence[str], rows: Cells, separator: str) 
 
 
 def check_room(path: PathLike, table: Table, rows: Sequence[int], names: list[str]) -> None:
-    """Refuse, before any work, what `write_back` could not write."""
-    check_fits(path, len({*table.header, *names}), [table.rows[row] for row in rows])
+    """Refuse, before any work, what `write_back` could not write, or we could not read back."""
+    columns, cells = len({*table.header, *names}), [table.rows[row] for row in rows]
+    check_fits(path, columns, cells)
+    lines, more = (
+        len(rows) + 1,
+        16 * (columns - len(table.header)),
+    )  # a number, and its column's tag
+    size = (
+        0 if Path(path).suffix.lower() == ".xlsx" else sum(map(len, chain(*cells))) + more * lines
+    )
+    name = f"With our columns, {table.name} could not be given back, since it"
+    check_size(name, columns=columns, rows=lines, cells=columns * lines, bytes=size)
     if keeps_workbook(path, table, rows):
         Extension(table, names)
 

@@ -10,6 +10,10 @@ from openpyxl.packaging.relationship import get_dependents, get_rels_path
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.worksheet.cell_range import CellRange
 
+_BOOLEAN = re.compile(
+    rb"""(t=["']b["'][^>]*>\s*(?:<(?:\w+:)?f\b[^<]*(?:</[^<]*)?)?<(?:\w+:)?v>)(true|false)"""
+)
+
 
 def parse(xml: bytes) -> etree._Element:
     """One part of a workbook, as a tree."""
@@ -17,12 +21,16 @@ def parse(xml: bytes) -> etree._Element:
 
 
 class _Readable(ZipFile):
-    """A workbook in which two parts that trip openpyxl are mended as it reads them."""
+    """A workbook in which the parts that trip openpyxl are mended as it reads them."""
 
     def open(self, name: Any, *arguments: Any, **options: Any) -> IO[bytes]:
         part = super().open(name, *arguments, **options)
         if name == "xl/sharedStrings.xml":  # it undoes this escape too early
             return io.BytesIO(part.read().replace(b"_x005F_", b"_x005f_"))
+        if re.fullmatch(r"xl/worksheets/[^/]*\.xml", name):  # it takes only 1 and 0 for booleans
+            return io.BytesIO(
+                _BOOLEAN.sub(lambda m: b"%b%d" % (m[1], m[2] == b"true"), part.read())
+            )
         if name != "xl/styles.xml":
             return part
         # It refuses many styles that Excel accepts. Only number formats affect a cell's value.
@@ -49,9 +57,9 @@ def merged_ranges(sheet_xml: bytes) -> list[CellRange]:
     return [CellRange(one.decode()) for one in found]
 
 
-def excel_tables(archive: ZipFile, sheet_part: str) -> dict[str, etree._Element]:
-    """The ranges of a sheet that were formatted as a Table, by their parts' names."""
-    if (links := get_rels_path(sheet_part)) not in archive.namelist():
+def linked_parts(archive: ZipFile, part: str, kind: str) -> dict[str, etree._Element]:
+    """Give the parts of one kind that belong to a part, such as a sheet's Tables, by name."""
+    if (links := get_rels_path(part)) not in archive.namelist():
         return {}
-    parts = [one.target for one in get_dependents(archive, links) if one.Type.endswith("/table")]
-    return {part: parse(archive.read(part)) for part in parts}
+    names = [one.target for one in get_dependents(archive, links) if one.Type.endswith(f"/{kind}")]
+    return {name: parse(archive.read(name)) for name in names}

@@ -1,10 +1,12 @@
 """Choose a device and read a model's weights onto it, or explain why that fails."""
 
+import json
 import logging
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -151,15 +153,19 @@ def read_model(name: str, revision: str | None, dtype: str, device: str) -> Loca
 def _download(name: str, revision: str | None) -> None:
     """Fetch a model's files here, because transformers takes a failed download for a missing file.
 
-    The weights come last, so if they are in the cache, nothing is left to fetch.
+    The weights or their index come last, so if those are in the cache, so are the small files.
     """
-    cached = (try_to_load_from_cache(name, file, revision=revision) for file in _WEIGHTS)
-    for file in () if any(isinstance(path, str) for path in cached) else _SMALL_FILES + _WEIGHTS:
+    cached = partial(try_to_load_from_cache, name, revision=revision)
+    complete = any(isinstance(cached(file), str) for file in _WEIGHTS)
+    for file in () if complete else _SMALL_FILES + _WEIGHTS:
         try:
             hf_hub_download(name, file, revision=revision)
         except (OSError, hub_errors.EntryNotFoundError) as error:
             if _status_of(error) != 404:
                 raise
+    if isinstance(index := cached(_WEIGHTS[1]), str):
+        for shard in sorted(set(json.loads(Path(index).read_bytes())["weight_map"].values())):
+            hf_hub_download(name, shard, revision=revision)
 
 
 def _causes(error: BaseException) -> list[BaseException]:

@@ -11,13 +11,22 @@ from calibkit.lessons.widgets.panel import (
     menu,
     text_box,
 )
+from calibkit.own_data.diagnose import FOR_PROGRAMMERS
 from calibkit.tables.write import KINDS
 
 FOUND = "(find it)"
 _CONTROLS = {
+    FOR_PROGRAMMERS: "",
     r"Give --label-column, by name or number.*": (
-        "Choose it under “Label column”. If no row has a label yet, fill in “Classes”."
+        "Choose it under “Label column”. If no row has a label yet, choose “none” there, and "
+        "fill in “Classes”."
     ),
+    r"give --label-column none": "choose “none” under “Label column”",
+    r"give --calibration (\w+)": r"choose \1 under “Calibration method”",
+    r"give --shots (\d+)": r"choose \1 under “Examples”",
+    r"give --model (\S+)\.": r'write MODEL = "\1" in the first cell of code, and run all cells.',
+    r"give this as --labels": "type this under “Classes”",
+    r"Give --examples the table .*": "Paste its texts beneath your labelled table, and open that.",
     r"Give --text-column, by name or number.*": "Choose it under “Text column”.",
     r"with --header or --no-header": "under “First row”",
     r"(shots= or )?--shots": "“Examples”",

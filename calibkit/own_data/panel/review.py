@@ -45,6 +45,10 @@ class Review(ipywidgets.VBox):
         else:
             self._show_afresh()
 
+    def forget(self) -> None:
+        """Start afresh, for another table."""
+        self._job, self.which.value = None, DOUBTFUL
+
     def _show_afresh(self) -> None:
         if self.search.value:
             self.search.value = ""  # which lists the rows
@@ -96,8 +100,9 @@ class Review(ipywidgets.VBox):
             rows = [row for row in ranked if row not in chosen][:LISTED_ROWS]
             title = "Label any of these. Choosing the predicted label confirms it."
             title = title if rows else "Every row has been checked."
-        if len(rows) > LISTED_ROWS and (words or self.which.value == CHOSEN):
-            rows, title = rows[:LISTED_ROWS], f"{title} These are the first {LISTED_ROWS}."
+        if len(rows) > (most := LISTED_ROWS if words else SHOWN_ROWS):
+            more = f"These are the first {most}. For another, use “Find a row”."
+            rows, title = rows[:most], f"{title} {more}"
         return np.searchsorted(found.rows, rows).tolist(), title
 
     def _choose(self, row: int, note: Any, change: Any) -> None:

@@ -3,8 +3,11 @@
 Every result is made from the input and its working file, so the panel itself holds no label.
 """
 
+import hashlib
 import os
 import re
+import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -15,13 +18,14 @@ from typing import Any
 import ipywidgets
 
 from calibkit.errors import CalibkitError, counted, some
-from calibkit.files import PathLike, data_path
+from calibkit.files import PathLike, data_path, replacing
 from calibkit.lessons import plots
 from calibkit.lessons.widgets.panel import (
     Panel,
     View,
     attempt,
     button,
+    menu,
     model_options,
     paragraph,
     tabled,
@@ -31,7 +35,7 @@ from calibkit.own_data import TableJob, columns
 from calibkit.own_data.classes import named_classes
 from calibkit.own_data.classify import Classified
 from calibkit.own_data.dataset import read_dataset
-from calibkit.own_data.output import classify, keeping
+from calibkit.own_data.output import classify
 from calibkit.own_data.panel import review, transfer
 from calibkit.own_data.panel.controls import FOUND, Log, in_controls, make_controls
 from calibkit.own_data.prompter import Prompter
@@ -39,7 +43,7 @@ from calibkit.own_data.record import identity
 from calibkit.own_data.report import write_report
 from calibkit.own_data.returned import returned
 from calibkit.own_data.summary import summary
-from calibkit.own_data.working import FOLDER, Settings, WorkingFile
+from calibkit.own_data.working import FOLDER, UPLOADS, Settings, WorkingFile, sheet_of
 from calibkit.tables import Table, load_table
 from calibkit.tables.places import ignored_folder
 from calibkit.tables.write import keeps_workbook
@@ -76,35 +80,39 @@ class TablePanel(Panel):
                 ("Diagnose", self._diagnose, "run"),
                 ("Classify", self._classify, "run"),
                 ("Learn from my labels", self._learn, "learn"),
+                ("Download", self._download, "download"),
             )
         }
         self.upload = transfer.Upload(
             lambda *got: self.show(partial(self._receive, *got), "upload")
         )
-        self.download = transfer.Download(lambda: self.show(self._download, "download"))
-        resume, *runs, learn = self.buttons.values()
+        self.download, self.earlier = transfer.Download(), menu("Earlier work", [])
+        self.earlier.observe(self._return_to, "value")
+        resume, *runs, learn, download = self.buttons.values()
+        download.button_style = "primary"
         said = self.messages
         self.outcome = ipywidgets.VBox(
             [self.outdated, self.result, self.review, learn, said["learn"]]
         )
-        self.outcome.children += (self.download, said["download"], self.rows)
+        self.outcome.children += (download, said["download"], self.download, self.rows)
         self._opened: Path | None = None
         self._start(None)
+        self._list_earlier()
         super().__init__(make_controls(file), self._describe, _HINT)
         limit = f"Up to {transfer.UPLOAD_BYTES // 10**6} MB. For a larger file, type its path."
         top = [self.hint, ipywidgets.HBox([self.upload, ipywidgets.Label(limit)]), said["upload"]]
-        middle = [*self.controls.values(), self.output, ipywidgets.HBox([resume, self.kept])]
+        middle = [self.earlier, *self.controls.values(), self.output]
+        middle.append(ipywidgets.HBox([resume, self.kept]))
         below = [ipywidgets.HBox(runs), said["run"], self.notes, self.outcome]
         self.children = [*top, *middle, *below]
 
     def show(self, action: Callable[[], View], beside: str = "") -> None:
         """Show what an action gives, in the panel's words, `beside` the button that started it."""
-        below = ("learn", "download")  # clearing a message above them would move them
-        for name in below if beside in below else self.messages:
-            self.messages[name].value = ""
         place = self.messages.get(beside, self.output)
         place.value = "<progress></progress> Working"
         view = attempt(action)
+        for message in self.messages.values():  # only now, since that moves the buttons below
+            message.value = ""
         self.view = replace(view, text=in_controls(view.text))
         place.value = self.view.html()
         self._refresh_notices()
@@ -112,7 +120,7 @@ class TablePanel(Panel):
     def _refresh_notices(self) -> None:
         """Say where the work is kept, and whether the result is current."""
         self.kept.value = ""
-        seen = self._known and self.work is not None and self.work.path.exists()
+        seen = self.work is not None and self.work.path.exists()
         with suppress(CalibkitError):  # the action has named the cause
             if self.work and seen:
                 labels = counted(len(self.work.read().labels), "label")
@@ -121,12 +129,15 @@ class TablePanel(Panel):
                 self.kept.value = paragraph(again + where, "kept")
             current = self._found is None or self._done == self._state()
             self.outdated.value = "" if current else f"<b>{paragraph(_OUTDATED, 'outdated')}</b>"
+            if not current and "<a " in self.messages["download"].value:
+                self.messages["download"].value = ""  # its link holds the file as it was
         self.buttons["Continue"].layout.display = None if seen and not self._found else "none"
         self.outcome.layout.display = None if self._found else "none"
 
     def _start(self, work: WorkingFile | None) -> None:
         """Turn to another table's work."""
-        self.work, self._known = work, True
+        self.work = work
+        self.review.forget()
         self._found: Classified | None = None
         self._done: object = None
         self._written = Path()
@@ -136,12 +147,48 @@ class TablePanel(Panel):
         if content is None:
             limit = f"{transfer.UPLOAD_BYTES // 10**6} MB"
             raise CalibkitError(f"{name} is over the limit of {limit}. Type its path under “File”.")
-        path = ignored_folder(ignored_folder(FOLDER) / "uploads") / Path(name).name
-        with keeping(path) as scratch:
+        ignored_folder(FOLDER)
+        folder = ignored_folder(UPLOADS) / hashlib.sha256(content).hexdigest()[:12]
+        with replacing(path := ignored_folder(folder) / Path(name).name) as scratch:
             scratch.write_bytes(content)
         self.set(file=str(path))
         self._opened, self.output.value = None, ""
         return self._describe()
+
+    def _list_earlier(self) -> None:
+        """Offer the tables that have been worked on, if there are any."""
+        options: list[tuple[str, Any]] = [("(choose a table to continue)", "")]
+        for file, work in WorkingFile.all().items():
+            when = time.strftime("%d %b %H:%M", time.localtime(file.path.stat().st_mtime))
+            about = [Path(work.source).name, work.sheet, counted(len(work.labels), "label"), when]
+            options += [(", ".join(filter(None, about)), file)] if work.source else []
+        self.earlier.options, self.earlier.value = options, ""
+        self.earlier.layout.display = None if options[1:] else "none"
+
+    def _return_to(self, change: Any) -> None:
+        if change["new"]:
+            work = change["new"].read()
+            self.set(file=work.source)
+            self._open(work.settings | {"sheet": work.sheet})
+            self.refresh()
+            self.earlier.value = ""
+
+    def _open(self, settings: Settings) -> None:
+        """Turn to the file that is named now, and read it with these settings."""
+        self._start(None)
+        self._opened = self._file
+        self.set(**{name: settings.get(name, "") for name in _READING})
+
+    def _earlier_reading(self) -> Settings:
+        """Find the settings with which this very table was read before, if it was."""
+        for file, work in WorkingFile.all().items():
+            settings = work.settings | {"sheet": work.sheet}
+            reading: Any = [None if (one := settings.get(n, "")) == "" else one for n in _READING]
+            if Path(work.source).name in ("", self._file.name):
+                with suppress(CalibkitError), warnings.catch_warnings(action="ignore"):
+                    if WorkingFile.of(self._file, load_table(self._file, *reading)) == file:
+                        return settings
+        return {}
 
     @property
     def _file(self) -> Path:
@@ -151,17 +198,12 @@ class TablePanel(Panel):
     def _describe(self, **values: object) -> View:
         """Read the file, and offer its columns. Another table gets its own work and settings."""
         if self._file != self._opened and os.path.isfile(self._file):
-            self._start(None)
-            self._opened, earlier = self._file, WorkingFile(self._file, "").read().settings
-            self.set(**{name: earlier.get(name, "") for name in _READING})
+            self._open(self._earlier_reading())
         table, settings = self._load(), Settings()
-        work = WorkingFile(self._file, getattr(table.origin, "title", ""))
-        if self.work is None or work.path != self.work.path:
+        if (work := WorkingFile.of(self._file, table)) != self.work:
             kind = _KIND_OF.get(self._file.suffix.lower(), ".csv")
-            earlier_work = work.read()
+            settings = {**_FRESH, "kind": kind} | work.read().settings
             self._start(work)
-            self._known = earlier_work.knows(table)
-            settings = {**_FRESH, "kind": kind} | (earlier_work.settings if self._known else {})
             if settings.get("header", header := self.controls["header"].value) != header:
                 self.set(header=settings["header"])
                 table = self._load()
@@ -193,7 +235,7 @@ class TablePanel(Panel):
         changed = self._file.stat().st_mtime_ns if os.path.isfile(self._file) else None
         choices = self.work.read().choices if self.work else []
         controls = [control.value for control in self.controls.values()]
-        return changed, controls, [(one.text, one.label) for one in choices]
+        return changed, controls, [(c.text, c.label, c.given, c.edit or "") for c in choices]
 
     def _job(self) -> tuple[Prompter, WorkingFile, dict[str, Any]]:
         """The input's job with the labels that were chosen here, its working file and its flags."""
@@ -201,7 +243,7 @@ class TablePanel(Panel):
         assert self.work
         table, flags, work = self._load(), self._flags(), self.work.read()
         named = named_classes(flags.get("labels"))
-        if named and not returned(table) and not columns.has_labels(table, named):
+        if named and not returned(table) and not columns.may_have_labels(table, named):
             flags.setdefault("label_column", "none")
         if table.delimiter in ";|":
             flags["separator"] = table.delimiter  # so that it opens in the Excel that saved it
@@ -216,8 +258,12 @@ class TablePanel(Panel):
         flags |= {"model": self.model.name} | model_options(self.model)
         return Prompter(data, job), self.work, flags
 
-    def _out(self, work: WorkingFile, ending: str) -> Path:
-        sheet = re.sub(r"\W+", "_", work.sheet) if self.controls["sheet"].value else ""
+    def _out(self, prompter: Prompter, work: WorkingFile, ending: str) -> Path:
+        sheet = (
+            re.sub(r"\W+", "_", sheet_of(prompter.data.table))
+            if self.controls["sheet"].value
+            else ""
+        )
         parts = self._file.stem.removesuffix("_classified"), sheet, ending
         return work.beside("_".join(filter(None, parts)))
 
@@ -228,7 +274,8 @@ class TablePanel(Panel):
 
     def _diagnose(self) -> View:
         prompter, work, _ = self._job()
-        advice = write_report(prompter, out := self._out(work, "report.html"), None, None)
+        out = self._out(prompter, work, "report.html")
+        advice = write_report(prompter, out, None, None, in_controls)
         return View(advice, more=transfer.download_link(out))
 
     def _classify(self) -> View:
@@ -238,10 +285,12 @@ class TablePanel(Panel):
 
     def _classify_afresh(self) -> None:
         prompter, work, flags = self._job()
-        state, out = self._state(), self._out(work, f"classified{self.controls['kind'].value}")
+        state, kind = self._state(), self.controls["kind"].value
+        out = self._out(prompter, work, f"classified{kind}")
         found, _ = classify(prompter, out, None)
-        work.remember(found, self._settings())
-        self._found, self._done, self._written, self._known = found, state, out, True
+        work.remember(found, self._file, self._settings())
+        self._list_earlier()
+        self._found, self._done, self._written = found, state, out
         self.result.value = _summary(found, self._file.name)
         path, out = self._file.absolute(), out.absolute()
         if work.read().choices:  # only the result holds those labels, so a command starts there
@@ -263,8 +312,14 @@ class TablePanel(Panel):
 
     def _download(self) -> View:
         self._classify()
-        self.download.deliver(self._written)
-        return View(f"Sent {self._written.name} to your browser, with your labels for this table.")
+        assert self._found
+        self.download.deliver(path := self._written)
+        rows = counted(int((self._found.gold >= 0).sum()), "labelled row")
+        # The kernel cannot see whether the browser took the file, so there is always a second way.
+        small = path.stat().st_size <= transfer.LINK_BYTES
+        other = "use the link below" if small else f"take it from {path} in the file browser"
+        text = f"{path.name} is ready, with {rows}. If your browser has not saved it, {other}."
+        return View(text, more=transfer.download_link(path) if small else "")
 
 
 def _summary(found: Classified, name: str) -> str:

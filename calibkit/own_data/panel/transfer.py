@@ -14,7 +14,7 @@ import traitlets
 from calibkit.lessons.widgets.panel import boxed
 from calibkit.own_data.shell import command_line
 
-UPLOAD_BYTES = 9_000_000
+UPLOAD_BYTES, LINK_BYTES = 9_000_000, 30_000_000
 
 
 class Upload(anywidget.AnyWidget):
@@ -34,13 +34,9 @@ class Upload(anywidget.AnyWidget):
 
 
 class Download(anywidget.AnyWidget):
-    """A button that calls `pressed`, which may then `deliver` a file."""
+    """Has the browser save a file. It shows nothing, and on a slow page it may not have loaded."""
 
     _esm = Path(__file__).with_name("js") / "download.js"
-
-    def __init__(self, pressed: Callable[[], object]) -> None:
-        super().__init__()
-        self.on_msg(lambda *_: pressed())
 
     def deliver(self, path: Path) -> None:
         """Have the browser save a file."""

@@ -226,6 +226,11 @@ def test_with_many_classes_macro_f1_lies_well_inside_an_interval_that_holds_the_
     assert 0.5 < np.mean(value - low) / np.mean(high - value) < 2
 
 
+def test_a_few_mistakes_keep_macro_f1s_interval_below_one():
+    gold = np.arange(36) % 3
+    assert metrics.macro_f1(gold, np.r_[(gold[:4] + 1) % 3, gold[4:]]).high < 0.99
+
+
 def test_always_one_answer_never_gets_more_macro_f1_than_one_class_is_worth():
     gold = np.repeat([0, 1, 2, 3], [26, 2, 1, 1])
     value, low, high = metrics.macro_f1(gold, np.zeros(30, int))

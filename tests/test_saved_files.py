@@ -486,6 +486,7 @@ def test_an_output_can_be_read_back_or_is_refused_before_any_work(tmp_path):
 def test_only_the_formulas_that_read_our_columns_lose_their_stored_values(tmp_path):
     stale = [
         "=C2",
+        "=M1*2",
         "=SUM(A:D)",
         "=SUM(B:E)",
         '=COUNTIF($C$2:$C$7,"x")',

@@ -83,8 +83,10 @@ def macro_f1(gold: Array, predicted: Array) -> Estimate:
     low, middle, high = np.percentile(resampled, [2.5, 50, 97.5])
     # With few rows a class, resamples score lower than the rows do, so centre them on the value.
     # The rows score lower than all the data would by about as much, so leave that room above.
-    low, high = low + value - middle, high + value - middle + max(value - middle, 0)
-    return Estimate(value, max(low, 0), min(high, len(said) / len(classes)))
+    # There the gap to 1 is scaled, so that no interval of rows with mistakes reaches 1.
+    scale = (1 - value) / (1 - middle or 1)
+    high = 1 - (1 - high) * scale * min(scale, 1)
+    return Estimate(value, max(low + value - middle, 0), min(high, len(said) / len(classes)))
 
 
 def mcnemar(first: Array, second: Array) -> float:

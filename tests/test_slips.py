@@ -224,7 +224,7 @@ def test_such_a_mark_among_the_first_labels_needs_the_classes(run, mark):
 
 
 def test_blanks_saved_as_na_make_no_class(run):
-    table = run(SHEET.assign(text=SHEET["text"].mask(SHEET.index == 50, "")))
+    table = run(SHEET.assign(text=SHEET["text"].mask(SHEET.index == 50, ""), id=range(60)))
     again = run(table.replace("", "NA"))
     assert not corrections(again) and list(again) == list(table)
 

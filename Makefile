@@ -47,7 +47,7 @@ readme: $(READY)  ## Refresh the README's table and figure, and the docs' leader
 
 site: .venv/has-site  ## The notebooks and docs as a book, in site/
 	rm -rf site
-	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir book --doctree-dir build/site -E . site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/book --doctree-dir build/site -E . site
 	@rm -r jupyter_execute  # myst-nb leaves its copies of the notebooks beside the site
 	@echo "Open site/index.html"
 
@@ -83,7 +83,7 @@ gpt2-xl: $(READY)  ## The paper's GPT-2 XL table, beside the published one
 		--out gpt2-xl.jsonl --paper gpt2-xl
 
 bench: $(READY)  ## Speed and memory. ONLY="scoring tables" picks some
-	$(BIN)/python -m benchmarks $(ONLY)
+	$(BIN)/python -m scripts.benchmarks $(ONLY)
 
 .venv-cappr:  ## Optional: the peer that `make bench` compares with
 	$(call environment,$@)

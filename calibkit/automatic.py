@@ -1,24 +1,24 @@
-"""What `auto` decides for a user: the prompt's examples, and the labels to learn from.
+"""Turn what a user has given into a plan: the method, the examples, and whether labels are scored.
 
-The estimator and `classify` both decide through this. The method that is then fitted is
-`calibration.probe.auto`.
+The estimator and `classify` both follow such a plan. `auto` is the policy that lets this file
+decide the most, and no other file asks whether it is in force.
 """
 
-import sys
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from sklearn.utils import check_random_state
 
-from calibkit.calibration import Method
+from calibkit.calibration import METHODS, Evidence, Method, Proba
 from calibkit.calibration.evidence import catch_alls
 from calibkit.errors import some
 from calibkit.models import Model, reveals_states
-from calibkit.prompts import Example, Prompt
+from calibkit.prompts import Example, Prompt, Text
 from calibkit.rows import draw_balanced
-from calibkit.scoring import Scorer
+from calibkit.scoring import CalibratedPrompt, Scorer
 
 SHOTS, PROMPT_TOKENS = 8, 2048
 MANY_CLASSES = 20
@@ -28,40 +28,135 @@ MOST_LABELS, FEW_LABELS = 2000, 200
 """The most labels that a method learns from: usually, and for a server or a quick look."""
 
 
+@dataclass(frozen=True)
+class Plan:
+    """A method, the prompt that it calibrates, and the labelled rows that it may read besides."""
+
+    method: Method
+    model: Model
+    prompt: Prompt
+    further: Sequence[Example] = ()
+    reviewed: Sequence[bool] | None = None
+    """Which of the prompt's examples and the further rows were labelled for being doubtful."""
+
+    short: bool = False
+    """There are so many classes that further labels take the place of the label words' scores."""
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        """The prompt on the model."""
+        return Scorer(self.model, self.prompt, scores_labels=not (self.short and self.further))
+
+    def fit(
+        self,
+        content_free: Sequence[str],
+        class_prior: Proba | None,
+        unlabeled: Sequence[Text],
+        typical: Sequence[Text],
+    ) -> tuple[CalibratedPrompt, Evidence]:
+        """Gather the evidence and fit the method to it. `typical` inputs must fit in the prompt."""
+        self.method.check_states(self.scorer.has_states)
+        self.scorer.check_room(typical)
+        evidence = Evidence(
+            self.scorer,
+            content_free,
+            self.method.needs,
+            unlabeled=unlabeled,
+            spare=self.further,
+            reviewed=self.reviewed,
+            class_prior=class_prior,
+        )
+        return CalibratedPrompt(self.scorer, self.method.fit(evidence)), evidence
+
+    def explain(self) -> str | None:
+        """Say in one line what `auto` chose, and why. Any other method was the user's choice."""
+        if self.method is not METHODS["auto"]:
+            return None
+        shots, words = len(self.prompt.examples), [one[0] for one in self.prompt.words.values()]
+        labels = shots + len(self.further)
+        line = f"auto chose probe, to learn from {labels:,} labels ({shots} in the prompt)"
+        if not self.further:
+            line = (
+                "auto chose contextual calibration, because no label lies beyond the prompt's "
+                f"{shots}"
+            )
+        elif not self.scorer.has_states:
+            line = (
+                f"auto chose to learn from the label scores of {labels:,} labelled rows "
+                f"({shots} in the prompt), because {self.model.name} gives no hidden states"
+            )
+        if not self.scorer.scores_labels:
+            return (
+                f"{line}. It leaves the label words unscored, because {len(words)} would be slow."
+            )
+        if capped := [
+            repr(w) for w, one in zip(words, catch_alls(self.prompt), strict=True) if one
+        ]:
+            return (
+                f'{line}. "N/A" itself fits {some(capped)}, so the correction for that is capped.'
+            )
+        return line + "."
+
+
 def plan(
-    method: Method, scorer: Scorer, spare: list[Example], shots: int | None, seed: Any
-) -> tuple[Scorer, list[Example]]:
-    """Choose an estimator's prompt and further labels, for a method that learns from labels."""
-    model, prompt = scorer.model, scorer.prompt
-    rows = [*prompt.examples, *spare]
-    short = is_short(method, model, prompt, [label for _, label in rows])
-    if method.is_auto and shots is None:
-        shown = default_examples(model, prompt, rows, seed, short)
-        prompt = replace(prompt, examples=[rows[n] for n in shown])
-        spare = [row for n, row in enumerate(rows) if n not in shown]
-    labels = [label for _, label in spare]
-    spare = [spare[n] for n in to_learn(model, labels, len(prompt.examples), seed)]
-    scorer = scorer_for(model, prompt, spare, short)
-    if method.is_auto:
-        print(explain(scorer, len(spare)), file=sys.stderr)
-    return scorer, spare
+    method: Method,
+    model: Model,
+    prompt: Prompt,
+    rows: Sequence[Example],
+    *,
+    shots: int | None,
+    seed: Any,
+    show_all: bool = False,
+    shown: Sequence[int] | None = None,
+    candidates: int | None = None,
+    instruction: str = "",
+    reviewed: Collection[int] | None = None,
+    most: int = MOST_LABELS,
+) -> Plan:
+    """Decide how to use some labelled `rows` with a prompt that has no examples yet.
+
+    Parameters
+    ----------
+    shots, seed
+        How many examples to draw. With None, `draw` chooses the number.
+    show_all : bool
+        With no `shots`, show every row instead, unless the method is `auto`.
+    shown, candidates
+        The rows to show, if that is settled. Otherwise they are drawn from the first `candidates`.
+    instruction : str
+        What opens the prompt, unless it is short.
+    reviewed : set of int
+        The rows that were labelled for being doubtful. The others never crowd them out.
+    most : int
+        The most labels of either kind that a method learns from.
+    """
+    auto = method is METHODS["auto"]
+    many = len({label for _, label in rows}) == len(prompt.words) > MANY_CLASSES
+    short = auto and many and reveals_states(model)
+    prompt = replace(prompt, instruction=instruction) if instruction and not short else prompt
+    if show_all and shots is None and not auto:
+        shown = range(len(rows))
+    elif shown is None:
+        shown = draw(model, prompt, rows[:candidates], shots, seed, short)
+    further = sorted(set(range(len(rows))) - set(shown))
+    if method.learns:
+        kinds = [[n for n in further if (n in (reviewed or ())) == kind] for kind in (True, False)]
+        further = sorted(
+            kind[n]
+            for kind in filter(None, kinds)
+            for n in to_learn(model, [rows[row][1] for row in kind], len(shown), seed, most)
+        )
+    flags = None if reviewed is None else [row in reviewed for row in (*shown, *further)]
+    prompt = replace(prompt, examples=[rows[row] for row in shown])
+    return Plan(method, model, prompt, [rows[row] for row in further], flags, short)
 
 
-def is_short(method: Method, model: Model, prompt: Prompt, labels: Sequence[Any]) -> bool:
-    """Say whether to use a short prompt: with many classes, each of which has a labelled row."""
-    many = len(set(labels)) == len(prompt.words) > MANY_CLASSES
-    return method.is_auto and many and reveals_states(model)
-
-
-def scorer_for(model: Model, prompt: Prompt, spare: Sequence[Any], short: bool) -> Scorer:
-    """Make the scorer. After a short prompt, further labels take the place of the label words."""
-    return Scorer(model, prompt, scores_labels=not (short and spare))
-
-
-def default_examples(
-    model: Model, prompt: Prompt, pool: Sequence[Example], seed: Any, short: bool
+def draw(
+    model: Model, prompt: Prompt, pool: Sequence[Example], shots: int | None, seed: Any, short: bool
 ) -> list[int]:
-    """Draw rows of `pool`, eight or one of each class, and drop some until the prompt fits."""
+    """Draw balanced rows of `pool`. With no `shots`, draw eight or one a class, as far as fit."""
+    if shots is not None:
+        return draw_balanced([label for _, label in pool], shots, seed)
     count = SHOTS if short else max(SHOTS, len(prompt.words))
     drawn = draw_balanced([label for _, label in pool], count, seed)
     # A quarter of a small window is left for the input.
@@ -96,22 +191,3 @@ def to_learn(
     shuffled = check_random_state(seed).permutation(len(labels)).tolist()
     firsts = {labels[row]: row for row in reversed(shuffled)}.values()
     return sorted(list(dict.fromkeys([*firsts, *shuffled]))[: max(most - shown, len(firsts))])
-
-
-def explain(scorer: Scorer, further: int) -> str:
-    """Say in one line what `auto` chose, and why, given so many labels beyond the prompt's."""
-    prompt = scorer.prompt
-    shots, words = len(prompt.examples), [synonyms[0] for synonyms in prompt.words.values()]
-    line = f"auto chose contextual calibration, because no label lies beyond the prompt's {shots}"
-    if further and scorer.has_states:
-        line = f"auto chose probe, to learn from {shots + further:,} labels ({shots} in the prompt)"
-    elif further:
-        line = (
-            f"auto chose to learn from the label scores of {shots + further:,} labelled rows "
-            f"({shots} in the prompt), because {scorer.model.name} gives no hidden states"
-        )
-    if not scorer.scores_labels:
-        return f"{line}. It leaves the label words unscored, because {len(words)} would be slow."
-    if capped := [repr(word) for word, one in zip(words, catch_alls(prompt), strict=True) if one]:
-        return f'{line}. "N/A" itself fits {some(capped)}, so the correction for that is capped.'
-    return line + "."

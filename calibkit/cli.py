@@ -3,6 +3,7 @@
 import sys
 import warnings
 from dataclasses import fields, replace
+from functools import partial
 from io import StringIO, TextIOWrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -104,8 +105,9 @@ def run(
     as_json: Annotated[bool, Option("--json", help="A JSON line for each run and method.")] = False,
 ) -> None:
     """Few-shot accuracy before and after calibration, over several prompts."""
+    from calibkit.experiments.report import RunReport
     from calibkit.experiments.sweeps import named_tasks, sweep
-    from calibkit.lessons.run_report import RunReport
+    from calibkit.lessons.plots import accuracy_by, accuracy_by_shots
     from calibkit.tasks import load_task
 
     report = RunReport(paper, table, figure, as_json)
@@ -132,7 +134,8 @@ def run(
         out=out,
         progress=True,
     )
-    report.write(results)
+    several = results["shots"].nunique() > 1
+    report.write(results, accuracy_by_shots if several else partial(accuracy_by, by="task"))
 
 
 @app.command(cls=EachFlagOnce)

@@ -1,6 +1,7 @@
 """The scikit-learn estimators: `fit` writes a prompt and measures its bias, `predict` uses it."""
 
 import copy
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -13,15 +14,14 @@ from sklearn.metrics import accuracy_score
 
 from calibkit import automatic, rows, saved
 from calibkit.answering import AnsweringPrompt
-from calibkit.calibration import Calibration, ClassPrior, Evidence, Proba, choose, prior_shares
+from calibkit.calibration import Calibration, ClassPrior, Proba, choose, prior_shares
 from calibkit.calibration.contextual import content_free_proba
 from calibkit.calibration.evidence import sample_of
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, some, unknown, warn, whole_number
 from calibkit.files import PathLike
 from calibkit.models import Model, as_model, require_generation
-from calibkit.prompts import CONTENT_FREE, TEMPLATE, Example, Labels, Prompt
-from calibkit.scoring import CalibratedPrompt, Scorer
+from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt
 
 
 class NotFitted(CalibkitError, NotFittedError):
@@ -29,25 +29,19 @@ class NotFitted(CalibkitError, NotFittedError):
 
 
 class _FewShot(BaseEstimator):
-    """What the two estimators share: drawing the examples, predicting, and being saved."""
+    """What the two estimators share: predicting, and being saved."""
 
     shots: int | None
     random_state: int | None
     prompt_: Prompt
     _predictor: Any
 
-    def _split(self, given: list[Example], balanced: bool) -> tuple[list[Example], list[Example]]:
-        """Divide the rows into the prompt's examples and the rest."""
-        if self.shots is None:
-            return given, []
-        if whole_number("shots", self.shots, 0) > len(given):
+    def _check_shots(self, given: int) -> None:
+        if self.shots is not None and whole_number("shots", self.shots, 0) > given:
             raise CalibkitError(
-                f"shots is {self.shots}, but fit was given {len(given)} rows. "
+                f"shots is {self.shots}, but fit was given {given} rows. "
                 "Give a number no larger than that, or None to use them all."
             )
-        groups = [label if balanced else 0 for _, label in given]
-        shown = rows.draw_balanced(groups, self.shots, self.random_state)
-        return [given[n] for n in shown], [row for n, row in enumerate(given) if n not in shown]
 
     def _predict(self, X: Any) -> Any:
         if not hasattr(self, "prompt_"):
@@ -169,23 +163,22 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
         method.announce(self.class_prior)
         prompt, given, classes = rows.labelled(X, y, self.template, self.labels, self.instruction)
         mix = prior_shares(self.class_prior, list(prompt.words))
-        examples, spare = self._split(given, balanced=True)
-        texts = rows.unlabelled(prompt, unlabeled) or [text for text, _ in spare]
-        scorer = Scorer(as_model(self.model, chat=self.chat), replace(prompt, examples=examples))
-        method.check_states(scorer.has_states)
-        if method.learns:  # from more labels than the prompt shows
-            scorer, spare = automatic.plan(method, scorer, spare, self.shots, self.random_state)
-        scorer.check_room([text for text, _ in scorer.prompt.examples])
-        evidence = Evidence(
-            scorer, self.content_free, method.needs, unlabeled=texts, spare=spare, class_prior=mix
+        self._check_shots(len(given))
+        model, seed = as_model(self.model, chat=self.chat), self.random_state
+        plan = automatic.plan(
+            method, model, prompt, given, shots=self.shots, seed=seed, show_all=True
         )
-        # Contextual calibration: the scores of the content-free inputs are the prompt's bias, p_cf,
-        # and the fitted method divides every later input's probabilities by it.
-        p_cf = content_free_proba(evidence.content_free)
-        self._predictor = CalibratedPrompt(scorer, method.fit(evidence))
-        self.content_free_proba_, self.prompt_, self.classes_ = p_cf, scorer.prompt, classes
+        if choice := plan.explain():
+            print(choice, file=sys.stderr)
+        spare = [text for text, _ in plan.further]
+        texts = rows.unlabelled(prompt, unlabeled) or spare
+        typical = [text for text, _ in plan.prompt.examples]
+        self._predictor, evidence = plan.fit(self.content_free, mix, texts, typical)
+        self.prompt_, self.classes_ = plan.prompt, classes
+        # This shows the user the prompt's bias, whichever method was fitted.
+        self.content_free_proba_ = content_free_proba(evidence.content_free)
         # A user's method is saved with whatever it refers to, so saving looks for these in it.
-        unseen = sample_of([*texts, *(text for text, _ in spare)], 0) if method.own else []
+        unseen = sample_of([*texts, *spare], 0) if method.own else []
         fields = (value for text in unseen for value in prompt.values(text).values())
         self._private_texts = [value for value in fields if value not in self.prompt_.preamble]
         return self
@@ -267,7 +260,11 @@ class FewShotGenerator(_FewShot):
             whole_number("max_tokens", self.max_tokens, 1)
         whole_number("top_k", self.top_k, 1)
         prompt = Prompt(self.template, None, self.instruction)
-        examples, _ = self._split(rows.paired(prompt, X, rows.as_answers(y)), balanced=False)
+        examples = rows.paired(prompt, X, rows.as_answers(y))
+        self._check_shots(len(examples))
+        if self.shots is not None:  # open answers have no classes to balance
+            drawn = rows.draw_balanced([0] * len(examples), self.shots, self.random_state)
+            examples = [examples[row] for row in drawn]
         self._predictor = AnsweringPrompt.fit(
             require_generation(as_model(self.model, chat=self.chat), "FewShotGenerator"),
             replace(prompt, examples=examples),

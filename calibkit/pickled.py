@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from calibkit.calibration import Evidence, Fitted, MissingEvidence
+from calibkit.calibration import Calibrator, Evidence, MissingEvidence
 from calibkit.errors import CalibkitError
 from calibkit.scoring import Scorer
 
@@ -74,39 +74,45 @@ def other_python(saved_by: str) -> CalibkitError:
     )
 
 
-def pack_transform(fitted: Fitted, scorer: Scorer, private: Sequence[str]) -> State:
+def pack_transform(calibrator: Calibrator, scorer: Scorer, private: Sequence[str]) -> State:
     """Pickle a user's transform, with some inputs and the probabilities that it gives for them.
 
     A pickle only names what it imports, and that code may be edited before the file is loaded.
     """
-    inputs = _trial_inputs(scorer, fitted.reads_states)
+    inputs = _trial_inputs(scorer, calibrator.reads_states)
     # A copy is tried, because a transform may change as it is called.
     try:
-        proba = Fitted(fitted.name, unpack(packed := pack(fitted.transform, private)))(*inputs)
+        proba = Calibrator(calibrator.name, unpack(packed := pack(calibrator.transform, private)))(
+            *inputs
+        )
     except MissingEvidence:
-        fitted(*inputs)  # it reads some of the evidence only now
-        proba = Fitted(fitted.name, unpack(packed := pack(fitted.transform, private)))(*inputs)
+        calibrator(*inputs)  # it reads some of the evidence only now
+        proba = Calibrator(calibrator.name, unpack(packed := pack(calibrator.transform, private)))(
+            *inputs
+        )
     packed |= {"inputs": inputs, "proba": proba}
-    if not _answers_as_saved(fitted.name, packed):
+    if not _answers_as_saved(calibrator.name, packed):
         raise CalibkitError(
-            f"Your method {fitted.name} gives other probabilities each time, so a saved classifier "
-            "could not be checked. Give it a seeded random generator of its own."
+            f"Your method {calibrator.name} gives other probabilities each time, so a saved "
+            "classifier could not be checked. Give it a seeded random generator of its own."
         )
     return packed
 
 
-def unpack_transform(name: str, packed: State) -> Fitted:
+def unpack_transform(name: str, packed: State) -> Calibrator:
     """Give back a transform, unless it now answers otherwise. Format 2 has nothing to check by."""
     if "proba" in packed and not _answers_as_saved(name, packed):
         raise CalibkitError(
             f"Your method {name} now gives other probabilities than when this classifier was "
             "saved, so some code that it calls has changed. Put that code back, or fit again."
         )
-    return Fitted(name, unpack(packed))
+    return Calibrator(name, unpack(packed))
 
 
 def _answers_as_saved(name: str, packed: State) -> bool:
-    return np.allclose(Fitted(name, unpack(packed))(*packed["inputs"]), packed["proba"], atol=1e-4)
+    return np.allclose(
+        Calibrator(name, unpack(packed))(*packed["inputs"]), packed["proba"], atol=1e-4
+    )
 
 
 def _trial_inputs(scorer: Scorer, states: bool) -> tuple[Any, ...]:

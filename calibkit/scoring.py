@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from calibkit.calibration import Fitted, Proba, Reading, Scores
+from calibkit.calibration import Calibrator, Proba, Reading, Scores
 from calibkit.errors import NoRoomError, some
 from calibkit.models import Model, chat_of, generates, likeliest_tokens, reveals_states
 from calibkit.prompts import Prompt, Text
@@ -39,19 +39,27 @@ class Scorer:
 
     def score(self, inputs: Sequence[Text]) -> Scores:
         """Give each class's log-probability, with a row for each input."""
-        return self.read(inputs).scores
+        return self._label_scores(self.contexts(inputs)[0])
 
     def read(self, inputs: Sequence[Text], states: bool = False, first: int = 0) -> Reading:
-        """Run the model, for the scores and if asked the `states`. Rows count from `first`."""
+        """Score the inputs, and say which were shortened. Messages count the rows from `first`.
+
+        With `states`, a local model also gives its hidden states, from the same forward pass.
+        """
         contexts, shortened = self.contexts(inputs, first)
-        model, words = self.model, self._words if self.scores_labels else []
-        scores, last, layers = np.zeros((len(contexts), len(self._synonyms))), None, None
-        if states and reveals_states(model):
-            by_word, last, layers = model.log_probs_and_states(contexts, words, *self._around_input)
-            last = last.astype(float)
-        elif words:
-            by_word = model.log_probs(contexts, words)
-        return Reading(self._by_class(by_word) if words else scores, last, layers, shortened)
+        if not (states and reveals_states(self.model)):
+            return Reading(self._label_scores(contexts), shortened=shortened)
+        words = self._words if self.scores_labels else []
+        by_word, last, layers = self.model.log_probs_and_states(
+            contexts, words, *self._around_input
+        )
+        scores = self._by_class(by_word) if words else self._label_scores(contexts)
+        return Reading(scores, last.astype(float), layers, shortened)
+
+    def _label_scores(self, contexts: Sequence[str]) -> Scores:
+        if not self.scores_labels:
+            return np.zeros((len(contexts), len(self._synonyms)))
+        return self._by_class(self.model.log_probs(contexts, self._words))
 
     def score_examples(self) -> Scores:
         """Score each of the prompt's examples, with that example left out of the prompt."""
@@ -173,7 +181,7 @@ class CalibratedPrompt:
     """
 
     scorer: Scorer
-    fitted: Fitted
+    calibrator: Calibrator
     cache_states: bool = False
 
     def predict(self, inputs: Sequence[Text]) -> Predictions:
@@ -181,8 +189,10 @@ class CalibratedPrompt:
         parts, shortened, warning = [], list[int](), None
         for start in range(0, len(inputs) or 1, ROWS_AT_A_TIME):
             rows = inputs[start : start + ROWS_AT_A_TIME]
-            reading = self.scorer.read(rows, self.fitted.reads_states or self.cache_states, start)
-            proba = self.fitted(reading.scores, reading.last_state, reading.layer_states)
+            reading = self.scorer.read(
+                rows, self.calibrator.reads_states or self.cache_states, start
+            )
+            proba = self.calibrator(reading.scores, reading.last_state, reading.layer_states)
             parts.append((reading.scores, proba))
             shortened += reading.shortened
             warning = warning or self.scorer.mass_warning(rows, reading.scores)

@@ -12,7 +12,7 @@ import typer
 
 from calibkit import CalibkitError, Prompt, load_task, read_table, sweep
 from calibkit.calibration import few_shot_methods
-from calibkit.experiments.summary import describe
+from calibkit.experiments.report import describe
 from calibkit.lessons.findings import FOUR, SKEWED, WITH_MIX
 from calibkit.prompts import TEMPLATE
 from calibkit.tasks import Task

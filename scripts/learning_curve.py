@@ -71,10 +71,10 @@ def curve(prompter: Prompter) -> Iterator[dict[str, Any]]:
     """A row for each draw of labels, each count and each method."""
     data, shown, gold = prompter.data, prompter.shown, np.array(prompter.data.gold)
     others = [one for one in data.labelled if one not in shown and one.values not in data.inputs]
-    pool = shuffled(others, 0)[: None if prompter.short else ROWS]
+    pool = shuffled(others, 0)[: None if prompter.plan.short else ROWS]
     inputs, commonest = prompter.texts(data.inputs), np.bincount(gold).max() / len(gold)
     for draw in range(DRAWS):
-        for spare in subsets(shuffled(pool, draw + 1), shown, prompter.short):
+        for spare in subsets(shuffled(pool, draw + 1), shown, prompter.plan.short):
             about = {"labels": len(shown + spare), "draw": draw, "test_rows": len(gold)}
             for name, fitted in fits(prompter, spare):
                 yield about | {"method": name} | measures(fitted, inputs, gold)
@@ -112,9 +112,9 @@ Fit = tuple[CalibratedPrompt, Evidence]
 
 def fits(prompter: Prompter, spare: list[Labelled]) -> Iterator[tuple[str, Fit]]:
     """With many classes only `auto` runs, since scoring their label words takes hours."""
-    for name in ["auto"] if prompter.short else ["auto", "probe", "contextual", "none"]:
-        yield name, prompter.fit(METHODS[name], prompter.shown, spare)
-    if not prompter.short:
+    for name in ["auto"] if prompter.plan.short else ["auto", "probe", "contextual", "none"]:
+        yield name, prompter.fit(prompter.varied(METHODS[name], prompter.shown, spare))
+    if not prompter.plan.short:
         scorer = Scorer(ScoresOnly(prompter.model), prompter.prompt(prompter.shown))
         evidence = Evidence(scorer, spare=prompter.pairs(spare))
         calibrated = CalibratedPrompt(scorer, METHODS["auto"].fit(evidence))
@@ -124,7 +124,7 @@ def fits(prompter: Prompter, spare: list[Labelled]) -> Iterator[tuple[str, Fit]]
 def measures(fit: Fit, inputs: list[Any], gold: Any) -> dict[str, Any]:
     """Accuracy and, for a method that learns, how well its claims about itself hold."""
     calibrated, evidence = fit
-    proba, held_out = calibrated.predict(inputs).proba, held_out_proba(calibrated.fitted)
+    proba, held_out = calibrated.predict(inputs).proba, held_out_proba(calibrated.calibrator)
     right, confidence = proba.argmax(axis=1) == gold, proba.max(axis=1)
     if held_out is None:
         return {"accuracy": right.mean()}

@@ -27,6 +27,7 @@ NEEDS = {
     "unlabeled_hidden": "hidden states",
     "spare_hidden": "hidden states",
     "spare_labels": "more labels",
+    "labelled": "more labels",
     "examples": "examples",
     "labelled_states": "hidden states",
 }

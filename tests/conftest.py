@@ -7,8 +7,9 @@ from hypothesis import settings
 
 import calibkit
 from calibkit import cli
+from calibkit.models.local.model import LocalModel
 from tests.parts import Oracle, needs, save_tiny
-from tests.sheets import run, scored  # noqa: F401 - fixtures
+from tests.sheets import run  # noqa: F401 - a fixture
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -52,6 +53,37 @@ def gpt2():
 @pytest.fixture(scope="session")
 def smol():
     return calibkit.load_model()
+
+
+@pytest.fixture
+def watch(monkeypatch):
+    """Have a function called with the contexts and labels of each request to a local model."""
+
+    def install(see):
+        for name in ("log_probs", "log_probs_and_states", "generate"):
+
+            def watched(model, contexts, labels, *more, work=getattr(LocalModel, name)):  # noqa: B008
+                see(contexts, labels)
+                return work(model, contexts, labels, *more)
+
+            monkeypatch.setattr(LocalModel, name, watched)
+
+    return install
+
+
+@pytest.fixture
+def scored(watch, monkeypatch, tmp_path):
+    """The contexts that the model is given. The test runs in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    seen = []
+    watch(lambda contexts, labels: seen.extend(contexts))
+    return seen
+
+
+@pytest.fixture
+def stop_scoring(watch):
+    """From this call on, the test fails if a model is asked for anything."""
+    return lambda: watch(lambda *_: pytest.fail("The model was asked again."))
 
 
 @pytest.fixture

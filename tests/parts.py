@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from calibkit.calibration import Evidence, MissingEvidence
+from calibkit.calibration.evidence import FIELDS, StoredEvidence
 from calibkit.files import data_path
 
 ROOT = Path(__file__).parents[1]
@@ -202,18 +203,11 @@ def serving(respond):
             server.shutdown()
 
 
-class Given(Evidence):
+def evidence_from(**arrays):
     """Evidence from arrays, with no model."""
-
-    def __init__(self, **arrays):
-        self._arrays, self.computed = {"class_prior": None, "reviewed": None} | arrays, {}
-        self.has_states = any(name.endswith(("_hidden", "_states")) for name in arrays)
-        self.scores_labels = True
-
-    def _compute(self, name, compute):
-        if name not in self._arrays:
-            raise MissingEvidence("The test gives none.")
-        return self._arrays[name]
+    evidence = StoredEvidence({"class_prior": None, "reviewed": None} | arrays, "None is given.")
+    evidence.has_states = any("states" in FIELDS[name] for name in arrays)
+    return evidence
 
 
 def notebook_cells(number, *tags):
@@ -221,3 +215,28 @@ def notebook_cells(number, *tags):
     (path,) = (ROOT / "notebooks").glob(f"{number}*.ipynb")
     cells = nbformat.read(path, 4).cells
     return [cell.source for cell in cells if set(tags) & set(cell.metadata.get("tags", []))]
+
+
+PREFIX = "Review: A warm film.\nSentiment: Positive\n\nReview: "
+
+
+TEXTS = ["Dull.", "Dull. Very dull.", "A fine cast, and a story that goes on and on.", "", "Dull."]
+CONTEXTS = [f"{PREFIX}{text}\nSentiment:" for text in TEXTS]
+
+
+LABELS = [" good", " bad", " good enough", " good grief, no", " Negative"]
+
+
+def close(ours, theirs):
+    np.testing.assert_allclose(ours, theirs, atol=1e-3, rtol=0)
+
+
+phrases = st.lists(st.sampled_from([" a", " good", " film", " é", " zq"]), min_size=1, max_size=12)
+
+
+def assert_same_runs(ours, theirs):
+    assert list(ours["key"]) == list(theirs["key"])
+    for a, b in zip(ours["record"], theirs["record"], strict=True):
+        assert a.get("predictions") == b.get("predictions") and a["gold"] == b["gold"]
+        for name in ("log_probs", "content_free_log_probs"):
+            np.testing.assert_allclose(a.get(name, 0), b.get(name, 0), atol=1e-3, rtol=0)

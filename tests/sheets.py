@@ -20,20 +20,6 @@ SHEET = pd.DataFrame(
 
 
 @pytest.fixture
-def scored(monkeypatch, tmp_path):
-    """The contexts that the model is given. Each test runs in an empty folder."""
-    monkeypatch.chdir(tmp_path)
-    contexts, score = [], LocalModel._score
-
-    def counted(model, given, *more):
-        contexts.extend(given)
-        return score(model, given, *more)
-
-    monkeypatch.setattr(LocalModel, "_score", counted)
-    return contexts
-
-
-@pytest.fixture
 def run(tiny, scored):
     def classify(table, name="in.csv", out="out.csv", own=True, **options):
         if table is not None and name.endswith(".csv"):

@@ -24,7 +24,8 @@ from calibkit import (
     models,
 )
 from calibkit.models.local import hub
-from tests.parts import save_tiny
+from calibkit.scoring import Scorer
+from tests.parts import save_tiny, save_tiny
 
 TEXTS = ["Dull.", "Fun.", "A mess.", "Lovely.", "Too long.", "A joy."]
 Y = ["bad", "good"] * 3
@@ -72,11 +73,11 @@ def test_a_dataframe_supplies_several_fields(tiny):
     assert clf.predict_proba(rows).shape == (2, 2)
 
 
-def test_scikit_learns_tools_neither_load_nor_copy_the_model_again(tiny, tiny_folder, monkeypatch):
+def test_scikit_learns_tools_neither_load_nor_copy_the_model_again(tiny, tmp_path, monkeypatch):
     assert clone(FewShotClassifier(tiny)).model is tiny
     loads, read = [], hub.read_model
     monkeypatch.setattr(hub, "read_model", lambda *args: loads.append(args) or read(*args))
-    models._load.cache_clear()
+    tiny_folder = save_tiny(tmp_path)
     grid = {"calibration": ["none", "contextual"], "shots": [0, 2]}
     search = GridSearchCV(FewShotClassifier(tiny_folder), grid, cv=3, error_score="raise").fit(
         TEXTS, Y
@@ -193,7 +194,7 @@ def test_a_long_text_is_shortened_with_its_cue_kept_and_its_row_named(tiny, orac
     )
     with pytest.warns(CalibkitWarning, match=r"Shortened .* rows 1 \("):
         proba = clf.fit([], []).predict_proba(["Short.", " good" * 2000])
-    (context,), _ = clf._predictor.scorer.contexts([" good" * 2000])
+    (context,), _ = Scorer(tiny, clf.prompt_).contexts([" good" * 2000])
     assert context.startswith(" good" * 490) and context.endswith(" Review:")
     np.testing.assert_allclose(
         proba[1], softmax(oracle.log_probs([context], [" bad", " good"])[0]), atol=1e-4

@@ -37,7 +37,7 @@ MODULES = {
     for path in (ROOT / "calibkit").rglob("*.py")
 }
 LAYERS = """defaults errors files prompts calibration models scoring answering rows automatic
-pickled migrations saved estimators tables tasks experiments lessons
+pickled tables migrations saved estimators tasks experiments lessons
 own_data cli __main__""".split()  # noqa: SIM905
 
 
@@ -88,12 +88,12 @@ def test_the_lessons_load_no_spreadsheet_library_and_no_code_for_own_data_server
     notebooks = [nbformat.read(path, 4) for path in (ROOT / "notebooks").glob("0[1-7]*")]
     code = [c.source for one in notebooks for c in one.cells if c.cell_type == "code"]
     imports = re.findall(r"(?m)^(?:from \S+ )?import [\w, .]+$", "\n".join(code))
-    used = """calibkit.FewShotClassifier, calibkit.experiment("sst2"), calibkit.tables.export
+    used = """calibkit.FewShotClassifier, calibkit.experiment("sst2")
 for name in calibkit.tasks.task_names():
     name.startswith("sample_") and calibkit.load_task(name)"""
     script = "\n".join([*imports, used, "import sys; print(*sys.modules)"])
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    ours = ("own_data", "tables.read", "tables.write", "models.served", "experiments.cluster")
+    ours = ("own_data", "tables", "models.served", "experiments.cluster")
     libraries = {"openpyxl", "xlsxwriter", "python_calamine", "chardet"}
     assert len(notebooks) == 7 and "calibkit.lessons.widgets" in loaded
     assert not loaded & (libraries | {f"calibkit.{name}" for name in ours})

@@ -35,12 +35,13 @@ CATCH_ALL = re.compile(
 )
 """Names of classes to which an input such as "N/A" really belongs."""
 
-FIELDS: list[str] = []
-"""The names of the evidence's arrays."""
+FIELDS: dict[str, tuple[str, ...]] = {}
+"""The evidence's arrays, each with what it is made from: "examples" in the prompt, "unlabeled"
+texts, "spare" labelled texts or hidden "states"."""
 
 
-class MissingEvidence(CalibkitError):
-    """A method read something that is not available."""
+class MissingEvidence(CalibkitError, AttributeError):
+    """A method read something that the evidence does not have."""
 
 
 class Reading(NamedTuple):
@@ -57,7 +58,7 @@ class Reading(NamedTuple):
     """The positions of the inputs that were cut to fit the model's window."""
 
 
-class Reader(Protocol):
+class Scoring(Protocol):
     """The part of `calibkit.scoring.Scorer` that the evidence uses."""
 
     prompt: Prompt
@@ -69,23 +70,23 @@ class Reader(Protocol):
     def score_examples(self) -> Scores: ...
 
 
-def field(compute: Callable[[Any], Any]) -> Any:
-    """Make a property that is computed once. Each read gives a copy, which a method may change."""
-    name = compute.__name__
-    FIELDS.append(name)
+def field(*sources: str) -> Callable[[Callable[[Any], Any]], Any]:
+    """Declare an array that is computed once. Each read gives a copy, which a method may change."""
 
-    def read(evidence: "Evidence") -> Any:
-        if name not in evidence.computed:
-            try:
+    def declare(compute: Callable[[Any], Any]) -> property:
+        FIELDS[name := compute.__name__] = sources
+
+        def read(evidence: "Evidence") -> Any:
+            if name not in evidence.computed:
+                if why := evidence.why_not(name):
+                    raise MissingEvidence(f"It reads `{name}`, which is not available here. {why}")
                 evidence.computed[name] = evidence._compute(name, compute)
-            except MissingEvidence as error:
-                raise MissingEvidence(
-                    f"The calibration method reads `{name}`, which is not available here. {error}"
-                ) from None
-        value = evidence.computed[name]
-        return None if value is None else np.array(value)
+            value = evidence.computed[name]
+            return None if value is None else np.array(value)
 
-    return property(read, doc=compute.__doc__)
+        return property(read, doc=compute.__doc__)
+
+    return declare
 
 
 class Evidence:
@@ -109,7 +110,7 @@ class Evidence:
 
     def __init__(
         self,
-        scorer: Reader,
+        scorer: Scoring,
         content_free: Sequence[str] = CONTENT_FREE,
         needs: Collection[str] = (),
         *,
@@ -133,80 +134,72 @@ class Evidence:
         inputs = [dict.fromkeys(fields, one) if isinstance(one, str) else one for one in listed]
         return self.scorer.read(inputs).scores
 
-    @field
+    @field()
     def content_free(self) -> Scores:
         """The scores of the content-free inputs."""
         return self.score(self._content_free)
 
-    @field
+    @field("unlabeled")
     def random_words(self) -> Scores:
         """The scores of 20 texts of average length, made of words from the unlabelled texts."""
-        check_unlabeled(len(self._unlabeled), len(self._prompt.words))
         return self.score(random_texts(self._prompt, self._unlabeled))
 
-    @field
+    @field("examples")
     def examples(self) -> Scores:
         """The scores of the prompt's examples, each with itself left out of the prompt."""
-        if not self._prompt.examples:
-            raise MissingEvidence("The prompt has no examples. Give it some, or use contextual.")
         return self.scorer.score_examples()
 
-    @field
+    @field()
     def example_labels(self) -> NDArray[np.int64]:
         """The classes of the prompt's examples."""
         return self._columns(self._prompt.examples)
 
-    @field
+    @field("unlabeled")
     def unlabeled(self) -> Scores:
         """The scores of the unlabelled texts."""
         return self._unlabeled_reading.scores
 
-    @field
+    @field("states", "unlabeled")
     def unlabeled_hidden(self) -> States | None:
         """The last hidden state of each unlabelled text, where its answer is read."""
-        self._require_states()
         return self._unlabeled_reading.last_state
 
-    @field
+    @field("states", "spare")
     def spare_hidden(self) -> States | None:
         """The same for the labelled texts that are not in the prompt."""
-        self._require_states()
-        self._require_spare_of_each_class()
         return self.scorer.read([text for text, _ in self._spare], states=True).last_state
 
-    @field
+    @field("spare")
     def spare_labels(self) -> NDArray[np.int64]:
         """The classes of the labelled texts that are not in the prompt."""
-        self._require_spare_of_each_class()
         return self._columns(self._spare)
 
-    @field
+    @field()
     def labelled(self) -> Scores:
         """The scores of all the labelled texts. The prompt's examples come first."""
         return self._labelled_reading.scores
 
-    @field
+    @field("states")
     def labelled_states(self) -> States | None:
         """Their states in several layers: four at the answer, and four means over the text."""
-        self._require_states()
         return self._labelled_reading.layer_states
 
-    @field
+    @field()
     def labelled_labels(self) -> NDArray[np.int64]:
         """The classes of all the labelled texts."""
         return self._columns([*self._prompt.examples, *self._spare])
 
-    @field
+    @field()
     def reviewed(self) -> Sequence[bool] | None:
         """Which of them were labelled because they were doubtful, or None if none was."""
         return self._reviewed
 
-    @field
+    @field()
     def catch_all(self) -> list[bool]:
         """For each class, whether "N/A" really belongs to it, as it does to neutral or other."""
         return catch_alls(self._prompt)
 
-    @field
+    @field()
     def class_prior(self) -> Proba | None:
         """Each class's share of the data if the user has stated it, and otherwise None."""
         return self._class_prior
@@ -216,10 +209,28 @@ class Evidence:
         inputs = [self._prompt.values(one)[self._prompt.fields[0]] for one in self._content_free]
         return StoredEvidence(self.computed, advice, inputs)
 
+    def has(self, name: str) -> bool:
+        """Say whether an array is available, without computing it."""
+        return name in FIELDS and (name in self.computed or not self.why_not(name))
+
+    def why_not(self, name: str) -> str | None:
+        """Say why an array is not available, or give None if it is."""
+        sources, classes = FIELDS[name], self._prompt.words
+        if "states" in sources and not self.has_states:
+            return "The model does not reveal its hidden states. Use a local one."
+        if "examples" in sources and not self._prompt.examples:
+            return "The prompt has no examples. Give it some, or use contextual."
+        if "spare" in sources and (absent := classes.keys() - {one for _, one in self._spare}):
+            return (
+                f"It needs about {SPARE_PER_CLASS} labelled texts a class beyond the prompt's "
+                f"examples, and has none of {min(absent)!r}. Label more rows, or show fewer."
+            )
+        return _too_few(len(self._unlabeled), len(classes)) if "unlabeled" in sources else None
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise unknown("evidence", name, [*FIELDS, "score"])
+        if name in FIELDS:  # Python has dropped the property's error, so raise it again
+            return getattr(Evidence, name).fget(self)
+        raise MissingEvidence(str(unknown("evidence", name, [*FIELDS, "score", "has"])))
 
     def _compute(self, name: str, compute: Callable[[Any], Any]) -> Any:
         """`StoredEvidence` overrides this, and looks the array up instead."""
@@ -227,7 +238,6 @@ class Evidence:
 
     @cached_property
     def _unlabeled_reading(self) -> Reading:
-        check_unlabeled(len(self._unlabeled), len(self._prompt.words))
         return self.scorer.read(self._unlabeled, self.has_states and self._unlabeled_states)
 
     @cached_property
@@ -238,18 +248,6 @@ class Evidence:
     def _columns(self, examples: Sequence[Example]) -> NDArray[np.int64]:
         classes = list(self._prompt.words)
         return np.array([classes.index(label) for _, label in examples], dtype=int)
-
-    def _require_states(self) -> None:
-        if not self.has_states:
-            raise MissingEvidence("The model does not reveal its hidden states. Use a local one.")
-
-    def _require_spare_of_each_class(self) -> None:
-        present = {label for _, label in self._spare}
-        if absent := [label for label in self._prompt.words if label not in present]:
-            raise MissingEvidence(
-                f"It needs about {SPARE_PER_CLASS} labelled texts a class beyond the prompt's "
-                f"examples, and has none of {absent[0]!r}. Label more rows, or show fewer."
-            )
 
 
 class StoredEvidence(Evidence):
@@ -267,26 +265,28 @@ class StoredEvidence(Evidence):
         listed = [texts] if isinstance(texts, str) else texts
         if not all(text in self._inputs for text in listed):
             self.lacked = True
-            raise MissingEvidence(f"The calibration method scores texts of its own. {self._advice}")
+            raise MissingEvidence(f"It scores texts of its own. {self._advice}")
         return np.asarray(self.content_free[[self._inputs.index(text) for text in listed]])
 
-    def _compute(self, name: str, compute: Callable[[Any], Any]) -> Any:
+    def why_not(self, name: str) -> str | None:
+        """Say why an array is not available, or give None if it is."""
         if name not in self._arrays:
             self.lacked = True
-            raise MissingEvidence(self._advice)
-        if name == "unlabeled":
-            check_unlabeled(*np.shape(self._arrays[name]))
+            return self._advice
+        return _too_few(*np.shape(self._arrays[name])) if name == "unlabeled" else None
+
+    def _compute(self, name: str, compute: Callable[[Any], Any]) -> Any:
         return self._arrays[name]
 
 
-def check_unlabeled(count: int, classes: int) -> None:
-    """Refuse too few unlabelled texts to estimate anything from."""
+def _too_few(count: int, classes: int) -> str | None:
+    """Explain it if there are too few unlabelled texts to estimate anything from."""
     least = max(10, 2 * classes)
-    if count < least:
-        raise MissingEvidence(
-            f"It needs at least {least} unlabelled texts, and better {10 * least}, but has "
-            f"{count}. Give more (`fit` takes them as unlabeled=), or use contextual instead."
-        )
+    advice = (
+        f"It needs at least {least} unlabelled texts, and better {10 * least}, but has "
+        f"{count}. Give more (`fit` takes them as unlabeled=), or use contextual instead."
+    )
+    return advice if count < least else None
 
 
 def sample_of(texts: Sequence[Any], seed: int) -> list[Any]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from calibkit.calibration.evidence import Evidence, MissingEvidence, Proba, Scores, States
+from calibkit.calibration.evidence import FIELDS, Evidence, MissingEvidence, Proba, Scores, States
 from calibkit.errors import CalibkitError, some, unknown, warn
 
 Transform = Callable[..., Proba]
@@ -23,7 +23,7 @@ ClassPrior = Mapping[Any, float] | str
 
 
 def prior_shares(given: ClassPrior | None, classes: Sequence[Any]) -> Proba | None:
-    """A class prior as an array in the order of `classes`."""
+    """Give a class prior as an array, in the order of `classes`."""
     if given is None:
         return None
     names = [str(label) for label in classes]
@@ -56,7 +56,7 @@ Calibration = str | Function
 
 @dataclass(frozen=True)
 class Method:
-    """A calibration method. The docs, the plots and the checks all read this record."""
+    """A calibration method. The docs, the plots and the checks all read this description."""
 
     name: str
     function: Function
@@ -71,19 +71,18 @@ class Method:
     """A user's function, of which nothing is known until it runs."""
 
     @property
-    def needs_hidden(self) -> bool:
-        """Whether it is known to need a local model."""
-        return any(name.endswith(("_hidden", "_states")) for name in self.needs)
+    def needs_states(self) -> bool:
+        """Whether it is known to read hidden states, which only a local model reveals."""
+        return any("states" in FIELDS[name] for name in self.needs)
 
     @property
     def learns(self) -> bool:
         """Whether it learns from all the labelled rows."""
         return "labelled" in self.needs
 
-    @property
-    def is_auto(self) -> bool:
-        """Whether it also decides the prompt. See `calibkit.automatic`."""
-        return self.name == "auto" and not self.own
+    def order_of_scoring(self) -> tuple[bool, ...]:
+        """Sort the methods that may read hidden states first, so that one pass serves all."""
+        return not self.learns, not self.needs_states, not self.own
 
     def check_prior(self, class_prior: object) -> None:
         """Refuse a class prior that it cannot use."""
@@ -102,20 +101,23 @@ class Method:
 
     def check_states(self, available: bool) -> None:
         """Refuse, before any work, if it needs hidden states and they are not `available`."""
-        if self.needs_hidden and not available:
+        if self.needs_states and not available:
             raise self._no_states()
 
-    def fit(self, evidence: Evidence) -> "Fitted":
+    def fit(self, evidence: Evidence) -> "Calibrator":
         """Call the method's function on the evidence, and check what it returns."""
-        fitted = Fitted(self.name, self.function(evidence))
-        if not callable(fitted.transform):
+        try:
+            calibrator = Calibrator(self.name, self.function(evidence))
+        except MissingEvidence as error:
+            raise MissingEvidence(f"The method {self.name} cannot be fitted. {error}") from None
+        if not callable(calibrator.transform):
             raise CalibkitError(f"The method {self.name!r} must return a function of the scores.")
         ignored = "class_prior" not in evidence.computed
         if self.own and ignored and evidence.class_prior is not None:
             raise self._no_prior()
-        if fitted.reads_states and not evidence.has_states:
+        if calibrator.reads_states and not evidence.has_states:
             raise self._no_states()
-        return fitted
+        return calibrator
 
     def _no_states(self) -> MissingEvidence:
         return MissingEvidence(
@@ -132,7 +134,7 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Fitted:
+class Calibrator:
     """A method's transform, with a check that what it returns are probabilities."""
 
     name: str
@@ -163,11 +165,11 @@ class Fitted:
 METHODS: dict[str, Method] = {}
 
 
-def built_in(rule: str, **record: Any) -> Callable[[Function], Function]:
-    """A decorator that makes a function a built-in method, under the function's name."""
+def built_in(rule: str, **about: Any) -> Callable[[Function], Function]:
+    """Make a decorator that makes a function a built-in method, under the function's name."""
 
     def register(function: Function) -> Function:
-        METHODS[function.__name__] = Method(function.__name__, function, rule, **record)
+        METHODS[function.__name__] = Method(function.__name__, function, rule, **about)
         return function
 
     return register
@@ -179,7 +181,7 @@ def few_shot_methods() -> dict[str, Method]:
 
 
 def choose(given: Calibration) -> Method:
-    """The record of the method that a user has named."""
+    """Find the method that a user has named."""
     if callable(given):
         ours = [one for one in METHODS.values() if one.function is given]
         name = getattr(given, "__name__", type(given).__name__)

@@ -16,7 +16,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 
 from calibkit.calibration.contextual import Divide, contextual
 from calibkit.calibration.evidence import Evidence, Proba, Scores, States
-from calibkit.calibration.method import Fitted, Transform, built_in
+from calibkit.calibration.method import Calibrator, Transform, built_in
 
 Array = NDArray[Any]
 
@@ -161,9 +161,9 @@ def _starting_answer(scores: Scores, log_bias: Scores) -> Proba:
     return np.asarray(TRUST * Divide(log_bias)(scores) + (1 - TRUST) / scores.shape[1])
 
 
-def held_out_proba(fitted: Fitted) -> Proba | None:
+def held_out_proba(calibrator: Calibrator) -> Proba | None:
     """Give each labelled row's probabilities without its own label, if the method learnt labels."""
-    return fitted.transform.held_out if isinstance(fitted.transform, Probe) else None
+    return calibrator.transform.held_out if isinstance(calibrator.transform, Probe) else None
 
 
 def testable(evidence: Evidence) -> np.ndarray:

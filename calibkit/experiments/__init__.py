@@ -3,12 +3,12 @@
 from calibkit.experiments.loading import load_results
 from calibkit.experiments.recorded import experiment, load_recorded
 from calibkit.experiments.results import to_frame
-from calibkit.experiments.store import Record
+from calibkit.experiments.run import Run
 from calibkit.experiments.summary import compare, summarize
 from calibkit.experiments.sweeps import sweep
 
 __all__ = [
-    "Record",
+    "Run",
     "compare",
     "experiment",
     "load_recorded",

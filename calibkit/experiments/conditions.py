@@ -6,42 +6,39 @@ from typing import Any
 import pandas as pd
 
 from calibkit.errors import CalibkitError, some
-
-_WORDING = ("template", "instruction", "label_words")
+from calibkit.experiments.run import Run
 
 
 def differences(results: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
-    """A column for each condition that differs among runs which are alike in the columns `by`.
+    """Give a column for each condition that differs among runs which agree in the columns `by`.
 
-    Seeds, orders, patterns and formats are what a sweep varies, so they are no conditions. Formats
-    are kept apart only if a stored run does not say which rows it had, or if one was edited.
+    `Run.conditions` lists the conditions. Formats are kept apart only if one of them was edited,
+    or if a stored run does not say which rows it had.
     """
-    runs = results.reset_index(drop=True)
-    records, found = list(runs["record"]), pd.DataFrame(index=runs.index)
+    rows = results.reset_index(drop=True)
+    runs: list[Run] = list(rows["record"])
+    found = pd.DataFrame(index=rows.index)
 
     def add(name: str, values: Any, *within: str) -> bool:
         """Keep the values as a column if they tell apart runs that nothing has so far."""
         column = pd.Series(list(values), dtype=object)
-        groups = [runs[one] for one in (*by, *within)] + [found[one] for one in found]
+        groups = [rows[one] for one in (*by, *within)] + [found[one] for one in found]
         if differs := bool((column.groupby(groups, dropna=False).nunique(dropna=False) > 1).any()):
             found[name] = column
         return differs
 
-    for name in ("model", "revision", "dtype", "chat", "server", "design"):
-        add(name, runs[name])
-    add("class_prior", runs["class_prior"], "calibration")
-    add("content_free", (str(record["content_free_inputs"]) for record in records))
-    add("test_size", runs["n"])
+    for name, values in pd.DataFrame([run.conditions for run in runs]).items():
+        add(str(name), rows.get(name, values))  # a figure may have given a model a shorter name
+    add("class_prior", rows["class_prior"], "calibration")
+    wording = pd.DataFrame([run.wording for run in runs]).map(str)
+    edited = [add(str(name), values, "format") for name, values in wording.items()]
     # Earlier releases stored no hash of the rows, but runs of one setting have the same rows.
-    known = {record["setting"]: record["contents"] for record in records if "contents" in record}
-    contents = runs["setting"].map(known).astype(object)
-    edited = [add(name, (str(one[name]) for one in records), "format") for name in _WORDING]
-    add("format", runs["format"].where(contents.isna() | any(edited)))
-    add("task_contents", contents.fillna(runs["setting"]).str[:8])
-    add("setting", runs["setting"].str[:8], "format")  # a hash of all else that decides the scores
-    names = zip(records, runs["calibration"], strict=True)
-    trials = (one.get("estimators", {}).get(name, {}).get("fingerprint") for one, name in names)
-    add("trial", trials, "calibration", "shots")
+    contents = rows["setting"].map({r.setting: r.contents for r in runs if r.contents})
+    add("format", rows["format"].where(contents.isna() | any(edited)))
+    add("task_contents", contents.astype(object).fillna(rows["setting"]).str[:8])
+    add("setting", rows["setting"].str[:8], "format")  # a hash of all else that decides the scores
+    trials = (run.estimators.get(name) for run, name in zip(runs, rows["calibration"], strict=True))
+    add("trial", (trial and trial["fingerprint"] for trial in trials), "calibration", "shots")
     return found.set_axis(results.index)
 
 
@@ -55,7 +52,7 @@ def check_alike(results: pd.DataFrame, *by: str) -> None:
 
 
 def named_apart(results: pd.DataFrame, *by: str) -> pd.DataFrame:
-    """The runs, with what differs between them added to their methods' names, for a legend."""
+    """Add what differs between the runs to their methods' names, for a legend."""
     if (
         "record" not in results
         or (apart := differences(results, ["task", "calibration", *by])).empty

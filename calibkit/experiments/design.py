@@ -13,8 +13,8 @@ import pandas as pd
 from calibkit.answering import USUAL_TOKENS, closing_of, room_for
 from calibkit.calibration.evidence import SPARE_PER_CLASS
 from calibkit.errors import CalibkitError, unknown, whole_number
-from calibkit.experiments.runs import Run
-from calibkit.experiments.store import FORMAT_VERSION, Record
+from calibkit.experiments.jobs import Job
+from calibkit.experiments.run import FORMAT_VERSION, Run
 from calibkit.files import fingerprint
 from calibkit.models import Model, chat_of, require_generation
 from calibkit.prompts import canonical
@@ -61,11 +61,11 @@ class Design:
             raise CalibkitError("A pattern fixes the order. Give patterns or orders, not both.")
 
     def prepare(self, task: Task) -> Task:
-        """The task with all the formats that this design may name."""
+        """Give the task with all the formats that this design may name."""
         return task.reworded() if "several" in self.formats else task
 
     def cells(self, task: Task) -> list[Cell]:
-        """The runs of a prepared task, in order. No data or model is needed."""
+        """List the runs of a prepared task, in order. No data or model is needed."""
         known = list(task.formats)
         others = [name for name in known if name != "default"] or ["default"]
         chosen = _expanded(map(str, self.formats), {"all": others, "several": others})
@@ -94,8 +94,8 @@ class Design:
             for order in draw_orders(shots, self.orders, seed):
                 yield Cell("orders", form, shots, seed, "-".join(map(str, order)))
 
-    def runs(self, task: Task, spare: bool, tell: bool, model: Model) -> list[Run]:
-        """A task's runs on a model. With `spare`, each gets further labelled rows too."""
+    def jobs(self, task: Task, spare: bool, tell: bool, model: Model) -> list[Job]:
+        """Plan a task's runs on a model. With `spare`, each gets further labelled rows too."""
         contents = contents_of(task, self.test_size)
         if not task.classes:
             require_generation(model, f"The task {task.name}")
@@ -106,7 +106,7 @@ class Design:
         cells = self.cells(task := self.prepare(task))
         forms = {cell.format for cell in cells}
         settings = {form: _Setting(self, task, form, model, contents) for form in forms}
-        return [settings[cell.format].run(cell, spare) for cell in cells]
+        return [settings[cell.format].job(cell, spare) for cell in cells]
 
 
 class _Setting:
@@ -140,7 +140,7 @@ class _Setting:
         )
         self.texts = {name: inputs(rows, prompts[name]) for name, rows in parts.items()}
         test = pd.concat(parts.values())
-        self.record: Record = {
+        self._shared: dict[str, Any] = {
             "setting": self.key,
             "contents": contents,
             "model": model.name,
@@ -157,13 +157,13 @@ class _Setting:
             "gold": self._coded(test["label"]),
         }
 
-    def run(self, cell: Cell, spare: bool) -> Run:
+    def job(self, cell: Cell, spare: bool) -> Job:
         task, examples = self.task, {part: self._draw(cell, part) for part in self.texts}
         tags = {"task": task.name, "design": cell.design, "format": cell.format}
         drawn = {name: getattr(cell, name) for name in ("shots", "seed", "order", "pattern")}
         key = fingerprint([self.key, list(examples.items()), tags, drawn])
-        record = {"format_version": FORMAT_VERSION, "key": key, **cell._asdict(), **self.record}
-        record["examples"] = [
+        known = {"format_version": FORMAT_VERSION, "key": key, **cell._asdict(), **self._shared}
+        known["examples"] = [
             {"relation": part, "rows": rows, "labels": self._coded(task.train["label"].loc[rows])}
             for part, rows in examples.items()
         ]
@@ -176,8 +176,10 @@ class _Setting:
             usual = task.draw_spare(SPARE_PER_CLASS, cell.seed, examples[None])
             rows = task.draw_spare(SPARE_PER_CLASS, cell.seed, {*examples[None], *self._tested})
             more = task.prompt(rows, format=cell.format).examples
-            record |= {"passed_over": sorted(set(usual) - set(rows))} if rows != usual else {}
-        return Run(record, parts, more, task.max_tokens, task.top_k)
+            known |= {"passed_over": sorted(set(usual) - set(rows))} if rows != usual else {}
+        return Job(
+            Run.model_construct(**known, fitted=False), parts, more, task.max_tokens, task.top_k
+        )
 
     @cached_property
     def _tested(self) -> list[int]:
@@ -217,7 +219,7 @@ def _merges_unevenly(model: Model, prompts: Format, *tables: pd.DataFrame) -> bo
 
 
 def _room_for_answers(task: Task, model: Model) -> int:
-    """Enough tokens for any training row's answer, in any format."""
+    """Count enough tokens for any training row's answer, in any format."""
     prompts = [prompt for form in task.formats.values() for prompt in form.values()]
     rows = task.train.drop_duplicates("label")
     return max(
@@ -226,7 +228,7 @@ def _room_for_answers(task: Task, model: Model) -> int:
 
 
 def _with_one_token_answers(task: Task, model: Model, tell: bool) -> Task:
-    """The task with only the rows whose answer is one token for this model."""
+    """Give the task with only the rows whose answer is one token for this model."""
     answers, chat = sorted({*task.train["label"], *task.test["label"]}), chat_of(model)
     cue, space = ("", chat.lead) if chat else ("is", " ")
     base, *lengths = model.count_tokens([cue, *(cue + space + answer for answer in answers)])
@@ -242,7 +244,7 @@ def _with_one_token_answers(task: Task, model: Model, tell: bool) -> Task:
 
 
 def listed(value: Any) -> list[Any]:
-    """One value or several, as a list without repeats."""
+    """List one value or several, without repeats."""
     single = isinstance(value, str | os.PathLike) or not isinstance(value, Iterable)
     return [value] if single else list(dict.fromkeys(islice(value, MOST_RUNS + 1)))
 

@@ -8,8 +8,9 @@ import pandas as pd
 
 from calibkit.calibration import METHODS, ClassPrior
 from calibkit.errors import CalibkitError
-from calibkit.experiments.results import BOTH, Comparison, Methods, several, without_leaks
-from calibkit.experiments.store import Record, read_records
+from calibkit.experiments.results import BOTH, Comparison, Methods, several
+from calibkit.experiments.run import Run, Trial
+from calibkit.experiments.store import read_runs
 from calibkit.files import PathLike
 
 
@@ -42,60 +43,57 @@ def load_results(
     >>> calibkit.load_results("runs.jsonl", calibration=["none", "batch"])["calibration"].tolist()
     ['none', 'batch']
     """
-    runs = _copies_of_runs([path] if isinstance(path, str | os.PathLike) else list(path))
-    records = [record for copies in runs for record in copies]
+    by_key = _copies_of_runs([path] if isinstance(path, str | os.PathLike) else list(path))
+    runs = [run for copies in by_key for run in copies]
     if calibration is BOTH:
-        names = [name for record in records for name in record.get("estimators", {})]
+        names = [name for run in runs for name in run.estimators]
     else:
-        stored = list({name for record in records for name in _answers(record)} - set(METHODS))
+        stored = list({name for run in runs for name in _trials(run)} - set(METHODS))
         names = [one for one in several(calibration) if one in stored]
     methods = [one for one in several(calibration) if one not in names]
-    sizes = Counter(one["fingerprint"] for record in records for one in _answers(record).values())
+    sizes = Counter(trial["fingerprint"] for run in runs for trial in _trials(run).values())
     comparison = Comparison(methods, class_prior, dict.fromkeys(names))
-    return comparison.frame(_joined(copies, comparison.estimators, sizes) for copies in runs)
+    return comparison.frame(_joined(copies, comparison.estimators, sizes) for copies in by_key)
 
 
-def _copies_of_runs(paths: list[PathLike]) -> list[list[Record]]:
-    """List each run's records: the last one in each file that has the run."""
+def _copies_of_runs(paths: list[PathLike]) -> list[list[Run]]:
+    """List the copies of each run: the last one in each file that has it."""
     if not paths:
         raise CalibkitError("Name at least one results file.")
-    runs = defaultdict(list)
+    by_key = defaultdict(list)
     for path in sorted(paths, key=os.fspath):
-        for key, record in {one["key"]: one for one in read_records(path)[0]}.items():
-            runs[key].append(record)
+        for key, run in {run.key: run for run in read_runs(path)[0]}.items():
+            by_key[key].append(run)
     return [
-        [without_leaks(one, max(r.get("passed_over", []) for r in copies)) for one in copies]
-        for copies in runs.values()
+        [run.without_leaks(max(one.passed_over for one in copies)) for run in copies]
+        for copies in by_key.values()
     ]
 
 
-def _answers(record: Record) -> dict[str, Record]:
-    """Give the stored answers of the user's estimators and methods, each with its trial's mark."""
+def _trials(run: Run) -> dict[str, Trial]:
+    """Give the stored answers of the user's estimators and methods."""
     # Without a mark, nothing says that two runs had the same function, so each is its own trial.
-    trials = defaultdict(lambda: record["key"][:8], record.get("trials", {}))
     own = {
-        entry: {"fingerprint": trials[entry], "predictions": answers}
-        for entry, answers in record.get("predictions", {}).items()
+        entry: Trial(fingerprint=run.trials.get(entry, run.key[:8]), predictions=answers)
+        for entry, answers in run.predictions.items()
         if entry.startswith("own ")
     }
-    return own | dict(record.get("estimators", {}))
+    return own | run.estimators
 
 
-def _joined(copies: list[Record], names: Iterable[str], sizes: Counter[str]) -> Record:
-    """Join the records of one run. Equal answers from several trials count for the largest."""
-    record = {key: value for one in copies for key, value in one.items()}
-    if "predictions" in record:
-        record["predictions"] = {
-            k: v for one in copies for k, v in one.get("predictions", {}).items()
-        }
+def _joined(copies: list[Run], names: Iterable[str], sizes: Counter[str]) -> Run:
+    """Join the copies of one run. Equal answers from several trials count for the largest."""
+    run = copies[0].replace(**{key: value for one in copies for key, value in one.items()})
+    if predictions := {key: value for one in copies for key, value in one.predictions.items()}:
+        run = run.replace(predictions=predictions)
     for name in names:
-        found = [_answers(one)[name] for one in copies if name in _answers(one)]
-        if len({str(one["predictions"]) for one in found}) > 1:
+        found = [_trials(one)[name] for one in copies if name in _trials(one)]
+        if len({str(trial["predictions"]) for trial in found}) > 1:
             raise CalibkitError(
                 f"These files have different answers of {name!r} for the same run. Load them one "
                 "at a time, or name the methods that you want in `calibration`."
             )
         if found:
             largest = max(found, key=lambda one: (sizes[one["fingerprint"]], one["fingerprint"]))
-            record["estimators"] = record.get("estimators", {}) | {name: largest}
-    return record
+            run = run.replace(estimators=run.estimators | {name: largest})
+    return run

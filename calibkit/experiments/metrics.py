@@ -163,25 +163,3 @@ def rows_to_check(rest_right: Array) -> int:
     """
     mistakes = (1 - rest_right) * np.arange(len(rest_right), 0, -1)
     return min(int((mistakes > mistakes[0] / 2).sum()), len(rest_right) - 1)
-
-
-def oracle_accuracy(scores: Scores, gold: Array, starts: list[Scores]) -> float:
-    """The best accuracy found for any diagonal W, fitted on the very labels that score it.
-
-    A diagonal W adds an offset to each class's score. From each start, every offset in turn is
-    moved to its best value until none helps, so this is a local optimum for over two classes.
-    """
-    best = 0.0
-    for start in starts:
-        shifted, last = scores + start, -1.0
-        while (now := float(np.mean(shifted.argmax(axis=1) == gold))) > last:
-            last = now
-            for column in range(scores.shape[1]):
-                others = np.where(np.arange(scores.shape[1]) == column, -np.inf, shifted)
-                needed = others.max(axis=1) - shifted[:, column]
-                edges = np.unique(needed)
-                tries = np.r_[0, edges[0] - 1, (edges[1:] + edges[:-1]) / 2, edges[-1] + 1]
-                answers = np.where(tries[:, None] > needed, column, others.argmax(axis=1))
-                shifted[:, column] += tries[(answers == gold).sum(axis=1).argmax()]
-        best = max(best, last)
-    return best

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from functools import lru_cache
 from pathlib import Path
@@ -18,11 +18,11 @@ from calibkit.errors import unknown
 from calibkit.experiments.budget import QUICK_ORDERS, QUICK_ROWS, QUICK_SEEDS, duration, quick
 from calibkit.experiments.design import Cell, Design
 from calibkit.experiments.results import BOTH, Comparison, Methods, to_frame
-from calibkit.experiments.store import Record, ResultsFile, read_records
+from calibkit.experiments.run import Run
+from calibkit.experiments.store import ResultsFile, read_runs
 from calibkit.experiments.sweeps import Tasks, named_tasks, sweep
-from calibkit.files import PathLike, data_path, replacing
+from calibkit.files import PathLike, data_path, ignored_folder, replacing
 from calibkit.models import PINNED, Model, as_model
-from calibkit.tables.places import ignored_folder
 from calibkit.tasks import Task, load_task, outline_task, source_of_rows, task_names
 
 ROWS = 200
@@ -39,7 +39,7 @@ _LOADING = ("revision", "dtype", "device", "chat", "base_url")
 def experiment(
     task: Tasks, model: Model | PathLike = DEFAULT_MODEL, *, size: str = "quick", **design: Any
 ) -> pd.DataFrame:
-    """A `sweep` that takes the recorded runs if they match its arguments, and otherwise runs.
+    """Give the recorded runs that match these arguments, or else run a `sweep` with them.
 
     Recorded runs need no model and no download. Other runs are kept in the folder ``my_runs``,
     which git ignores, and where a second call finds them.
@@ -87,10 +87,10 @@ def experiment(
     comparison = Comparison(design.get("calibration", BOTH), design.get("class_prior"))
     found = [_find(one, name, settings, plan, comparison) for one in tasks]
     if all(all(runs) for runs in found) and not design.get("estimators"):
-        records = [record for runs in found for record in runs if record]
+        recorded = [run for runs in found for run in runs if run]
         if out is not None:
-            _copy(records, out)
-        return comparison.frame(records)
+            _copy(recorded, out)
+        return comparison.frame(recorded)
 
     recording = bool(os.environ.get("CALIBKIT_RECORD"))  # `make record` sets it
     loaded, ready = as_model(model, **loading), [load_task(one) for one in tasks]
@@ -114,16 +114,16 @@ def experiment(
     return pd.concat(frames, ignore_index=True)
 
 
-def _copy(records: Iterable[Record], out: PathLike) -> None:
+def _copy(runs: Iterable[Run], out: PathLike) -> None:
     """Add recorded runs to a results file, unless it has them."""
     with ResultsFile(out) as file:
-        for record in records:
-            if record["key"] not in file.records:
-                file.append(record)
+        for run in runs:
+            if run.key not in file.runs:
+                file.append(run)
 
 
 def _sources() -> dict[str, str]:
-    """For each recorded setting, the `source_of_rows` that its task had then."""
+    """Read the `source_of_rows` that each recorded setting's task had then."""
     return dict(json.loads(data_path("results", "sources.json").read_text()))
 
 
@@ -134,53 +134,53 @@ def _note_sources(task: str, settings: Iterable[str]) -> None:
 
 
 def load_recorded(*names: str, calibration: Methods = BOTH) -> pd.DataFrame:
-    """Whole files of the sweeps that come with calibkit, such as "smollm2-135m/orders"."""
+    """Load whole files of the sweeps that come with calibkit, such as "smollm2-135m/orders"."""
     folder = data_path("results")
     known = [f"{path.parent.name}/{path.stem}" for path in sorted(folder.glob("*/*.jsonl"))]
     for name in set(names) - set(known):
         raise unknown("recorded sweep", name, known)
-    records = _read([folder / f"{name}.jsonl" for name in names])
-    return to_frame({record["key"]: record for record in records}.values(), calibration)
+    runs = _read([folder / f"{name}.jsonl" for name in names])
+    return to_frame({run.key: run for run in runs}.values(), calibration)
 
 
 def _find(
-    given: Task | PathLike, name: str, settings: Record, plan: Design, comparison: Comparison
-) -> list[Record | None]:
-    """The record of each run of a task, or None where there is none."""
+    given: Task | PathLike, name: str, settings: Mapping[str, Any], plan: Design, wanted: Comparison
+) -> list[Run | None]:
+    """Find the recording of each run of a task, or None where there is none."""
     if given not in task_names() or plan.test_size != ROWS or settings.keys() & {"base_url"}:
         return [None]
     sources, source = _sources(), source_of_rows(str(given))
-    records = [
-        record
-        for record in _read(sorted(data_path("results", _slug(name)).glob("*.jsonl")))
-        if (record["task"], record["model"], "chat" in record) == (given, name, "chat" in settings)
-        and all(record.get(key) == settings.get(key) for key in ("revision", "dtype", "server"))
-        and sources.get(record["setting"]) == source
+    runs = [
+        run
+        for run in _read(sorted(data_path("results", _slug(name)).glob("*.jsonl")))
+        if (run.task, run.model, "chat" in run) == (given, name, "chat" in settings)
+        and all(run.get(key) == settings.get(key) for key in ("revision", "dtype", "server"))
+        and sources.get(run.setting) == source
     ]
-    task = plan.prepare(outline_task(str(given), [record["format"] for record in records]))
+    task = plan.prepare(outline_task(str(given), [run.format for run in runs]))
     content_free = list(task.content_free if plan.content_free is None else plan.content_free)
-    comparison.check(task.name, task.classes)
+    wanted.check(task.name, task.classes)
     by_cell = {
-        Cell(*(record[key] for key in Cell._fields)): record
-        for record in records
-        if record["content_free_inputs"] == content_free
-        and _has_wording(record, task)
-        and not comparison.needs_model(record)
+        Cell(*(run[key] for key in Cell._fields)): run
+        for run in runs
+        if run.content_free_inputs == content_free
+        and _has_wording(run, task)
+        and not wanted.needs_model(run)
     }
     return [by_cell.get(cell) for cell in plan.cells(task)]
 
 
-def _has_wording(record: Record, task: Task) -> bool:
-    """Whether the task's file still words the prompt as it did, so that an edit has an effect."""
-    prompt = task.formats.get(record["format"], {}).get(None)
-    if prompt is None or record["template"] is None:
-        return record["template"] is None
+def _has_wording(run: Run, task: Task) -> bool:
+    """Say whether the task's file still words the prompt as it did, so that an edit counts."""
+    prompt = task.formats.get(run.format, {}).get(None)
+    if prompt is None or run.template is None:
+        return run.template is None
     now = [prompt.template, prompt.instruction, [list(words) for words in prompt.words.values()]]
-    return now == [record[key] for key in ("template", "instruction", "label_words")]
+    return now == list(run.wording.values())
 
 
 def _topic(task: Task, plan: Design) -> str:
-    """The name of the file that takes a task's runs."""
+    """Name the file that takes a task's runs."""
     if task.name.startswith("sample_"):
         return "samples"
     if plan.formats == ["whole_words"]:
@@ -198,10 +198,10 @@ def _slug(model: str) -> str:
     return re.sub(r"[^\w.-]|^\.+", "_", Path(model).name.lower()) or "model"
 
 
-def _read(paths: Sequence[Path]) -> list[Record]:
-    return [record for path in paths for record in _read_once(path, path.stat().st_mtime_ns)]
+def _read(paths: Sequence[Path]) -> list[Run]:
+    return [run for path in paths for run in _read_once(path, path.stat().st_mtime_ns)]
 
 
 @lru_cache(maxsize=32)
-def _read_once(path: Path, changed: int) -> list[Record]:
-    return read_records(path)[0]
+def _read_once(path: Path, changed: int) -> list[Run]:
+    return read_runs(path)[0]

@@ -8,7 +8,6 @@ import pandas as pd
 from calibkit.errors import CalibkitError, counted, some, unknown
 from calibkit.experiments.conditions import differences
 from calibkit.experiments.metrics import Array, Estimate, resamples
-from calibkit.experiments.results import row_weights
 
 _RUN = ("key", "calibration", "class_prior")
 _TASK_NAMES = {
@@ -81,9 +80,9 @@ def _difference(runs: pd.DataFrame, base: pd.DataFrame) -> Estimate:
     """Runs with the same test rows share their resamples, and so do those with the same seed."""
     random, changes = np.random.RandomState(0), []
     drawn: dict[bytes, Array] = {}
-    for key, gold, predicted, record in runs[["key", "gold", "predicted", "record"]].to_numpy():
+    for key, gold, predicted, run in runs[["key", "gold", "predicted", "record"]].to_numpy():
         if gold.tobytes() not in drawn:
-            drawn[gold.tobytes()] = resamples(len(gold), random) * row_weights(record)
+            drawn[gold.tobytes()] = resamples(len(gold), random) * run.row_weights
         gained = (predicted == gold).astype(int) - (base.at[key, "predicted"] == gold)
         changes.append(drawn[gold.tobytes()] @ gained / drawn[gold.tobytes()].sum(axis=1))
     sets, seeds = pd.factorize(runs["seed"])
@@ -92,7 +91,7 @@ def _difference(runs: pd.DataFrame, base: pd.DataFrame) -> Estimate:
 
 
 def pair_of(results: pd.DataFrame, method: str | None = None) -> tuple[str, str]:
-    """A baseline and a method to set beside it: none and contextual, or else the first two."""
+    """Choose a baseline and a method to compare: none and contextual, or else the first two."""
     usual = {"none": 0, "contextual": 1}
     names = sorted(results["calibration"].unique(), key=lambda name: usual.get(name, 2))
     if method is not None and method not in names:
@@ -103,18 +102,18 @@ def pair_of(results: pd.DataFrame, method: str | None = None) -> tuple[str, str]
 
 
 def display_name(method: str) -> str:
-    """What a table or a figure calls a method."""
+    """Give the name that tables and figures show for a method."""
     return {"none": "uncalibrated", "contextual": "calibrated"}.get(method, method)
 
 
 def task_name(task: str) -> str:
-    """What a table or a figure calls a task."""
+    """Give the name that tables and figures show for a task."""
     kind = task.removeprefix("sample_")
     return _TASK_NAMES.get(task, task if kind == task else f"{kind} sample")
 
 
 def model_name(model: str) -> str:
-    """What a table or a figure calls a model: its name without its publisher or its folder."""
+    """Give the name that tables and figures show for a model, without its publisher or folder."""
     return Path(model).name
 
 
@@ -133,7 +132,7 @@ def source_of(table: pd.DataFrame) -> str:
 
 
 def summarize(results: pd.DataFrame) -> pd.DataFrame:
-    """Mean, spread and worst case of accuracy. Runs whose settings differ are never pooled."""
+    """Give the mean, spread and worst case of accuracy. Runs of other settings stay apart."""
     by = ["task", "model", "setting", "design", "format", "shots", "calibration", "class_prior"]
     table = results.groupby(by, sort=False).agg(
         mean=("accuracy", "mean"),
@@ -146,39 +145,3 @@ def summarize(results: pd.DataFrame) -> pd.DataFrame:
         shortened=("shortened", "sum"),
     )
     return table.reset_index()
-
-
-def printable(results: pd.DataFrame, paper: pd.DataFrame | None = None) -> pd.DataFrame:
-    """The summary in percent, and beside it the `paper`'s figures where it has any."""
-    table = summarize(results)
-    shown = table[["task", "format", "shots", "calibration"]].copy()
-    if set(shown["format"]) == {"default"}:
-        del shown["format"]
-    for column in ("mean", "std", "worst", "best"):
-        shown[column] = _percents(table[column])
-    shown["runs fitted"] = table["fitted"].astype(str) + "/" + table["runs"].astype(str)
-    shown["test rows"], shown["shortened"] = table["n"], table["shortened"]
-    if paper is not None:
-        theirs = table.merge(
-            paper, "left", ["task", "shots", "calibration"], suffixes=("_ours", "")
-        )
-        for column in ("mean", "std"):
-            shown[f"paper's {column}"] = _percents(theirs[column])
-    return shown.rename(columns=lambda name: name.replace("std", "spread"))
-
-
-def describe(results: pd.DataFrame, paper: pd.DataFrame | None = None) -> str:
-    """That table as text, with the notes that a reader needs."""
-    lines = [f"Accuracy in percent, {some(list(results['model'].unique()))}"]
-    lines.append(printable(results, paper).to_string(index=False, na_rep="-"))
-    if reasons := [record["reason"] for record in results["record"] if not record["fitted"]]:
-        lines.append(f"Runs that did not fit are left out. {reasons[0]}")
-    if prior := max(results["class_prior"]):
-        lines.append(f"Every method but none, the baseline, uses the class prior {prior}.")
-    if results["task"].str.startswith("sample_").any():
-        lines.append("The sample_ tasks are small, model-written and model-labelled.")
-    return "\n".join(lines)
-
-
-def _percents(shares: "pd.Series[float]") -> list[float]:
-    return [round(100 * share, 1) for share in shares]

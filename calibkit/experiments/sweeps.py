@@ -12,8 +12,8 @@ from calibkit.calibration import METHODS, ClassPrior
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, warn
 from calibkit.experiments.design import Design, listed
+from calibkit.experiments.jobs import Job, complete
 from calibkit.experiments.results import BOTH, Comparison, Methods
-from calibkit.experiments.runs import Run, complete, still_valid
 from calibkit.experiments.store import ResultsFile
 from calibkit.files import PathLike
 from calibkit.models import Model, as_model, reveals_states
@@ -117,34 +117,37 @@ def sweep(
         call = stack.enter_context(
             _workers(scheduler, partial(as_model, model, chat=chat, **options))
         )
-        (runs,) = call([partial(_plan, design, tasks, comparison, progress)])
-        stored, said = dict(file.records) if file else {}, set()
-        done = {key: still_valid(run, stored[key]) for key, run in runs.items() if key in stored}
+        (jobs,) = call([partial(_plan, design, tasks, comparison, progress)])
+        stored, said = dict(file.runs) if file else {}, set()
+        done = {
+            key: stored[key].without_leaks(job.run.passed_over).replace(contents=job.run.contents)
+            for key, job in jobs.items()
+            if key in stored
+        }
         if reuse_estimators:  # new answers then belong with the stored ones
-            entries = [
-                pair for one in stored.values() for pair in one.get("estimators", {}).items()
-            ]
             comparison.trials = dict.fromkeys(comparison.trials, "") | {
-                name: entry["fingerprint"] for name, entry in entries
+                name: trial["fingerprint"]
+                for run in stored.values()
+                for name, trial in run.estimators.items()
             }
         todo = [
-            partial(complete, run, old, comparison)
-            for key, run in runs.items()
+            partial(complete, job, old, comparison)
+            for key, job in jobs.items()
             if not (old := done.get(key))
             or comparison.needs_model(old)
             or comparison.missing_estimators(old)
         ]
-        bar = tqdm(total=len(runs), initial=len(runs) - len(todo), disable=not progress, unit="run")
+        bar = tqdm(total=len(jobs), initial=len(jobs) - len(todo), disable=not progress, unit="run")
         stack.enter_context(bar)
-        for record, notes in call(todo):
-            if file and record != stored.get(record["key"]):
-                file.append(record)
-            done[record["key"]] = record
+        for run, notes in call(todo):
+            if file and run != stored.get(run.key):
+                file.append(run)
+            done[run.key] = run
             bar.update()
-            for source in [one for one in notes if (record["setting"], one) not in said]:
-                said.add((record["setting"], source))
-                warn("{task}, {shots} shots, format {format}: ".format(**record) + notes[source])
-    return comparison.frame((done[key] for key in runs), swept=True)
+            for source in [one for one in notes if (run.setting, one) not in said]:
+                said.add((run.setting, source))
+                warn(f"{run.task}, {run.shots} shots, format {run.format}: {notes[source]}")
+    return comparison.frame((done[key] for key in jobs), swept=True)
 
 
 def _check_estimator(name: str, estimator: Any) -> None:
@@ -158,7 +161,7 @@ def _check_estimator(name: str, estimator: Any) -> None:
 
 
 def named_tasks(given: Tasks) -> list[Any]:
-    """The tasks that a user has given, or their names, as a list."""
+    """List the tasks that a user has given, or their names."""
     names = listed(
         name for one in listed(given) for name in (PAPER_TASKS if one == "all" else [one])
     )
@@ -169,18 +172,17 @@ def named_tasks(given: Tasks) -> list[Any]:
 
 def _plan(
     design: Design, tasks: list[Task], comparison: Comparison, tell: bool, model: Model
-) -> dict[str, Run]:
-    """The runs by key."""
+) -> dict[str, Job]:
+    """Plan every run, and give the jobs by their runs' keys."""
     for method in comparison.methods:
         method.check_states(reveals_states(model))
     spare = comparison.may_read_hidden
-    runs = (run for task in tasks for run in design.runs(task, spare, tell, model))
-    return {run.record["key"]: run for run in runs}
+    return {job.run.key: job for task in tasks for job in design.jobs(task, spare, tell, model)}
 
 
 @contextmanager
 def _workers(scheduler: str | None, load: Callable[[], Model]) -> Iterator[Any]:
-    """A function that calls each of some functions with the model, and yields the results."""
+    """Give a function that calls each of some functions with the model, and yields the results."""
     if scheduler is None:
         model = load()
         yield lambda functions: (function(model) for function in functions)

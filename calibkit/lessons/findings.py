@@ -11,7 +11,7 @@ from wordfreq import zipf_frequency
 
 from calibkit.calibration import MissingEvidence, few_shot_methods
 from calibkit.errors import CalibkitError
-from calibkit.experiments import Record, load_recorded, metrics, summarize, to_frame
+from calibkit.experiments import Run, load_recorded, metrics, summarize, to_frame
 from calibkit.experiments.conditions import check_alike
 from calibkit.experiments.metrics import Array, weighted_f1
 from calibkit.experiments.summary import display_name, model_name, pair_of, task_name
@@ -36,15 +36,15 @@ def readable(*results: pd.DataFrame) -> pd.DataFrame:
     return runs.assign(who=runs["model"] + (", " + runs["dataset"] if several else ""))
 
 
-def prompt_of(record: Record) -> Prompt:
-    """Give a run's prompt without its examples, since a record holds no sentence of a dataset."""
-    words = dict(zip(record["classes"], record["label_words"], strict=True))
-    return Prompt(record["template"], words or None, record["instruction"])
+def prompt_of(run: Run) -> Prompt:
+    """Give a run's prompt without its examples, since a run holds no sentence of a dataset."""
+    words = dict(zip(run.classes, run.label_words, strict=True))
+    return Prompt(run["template"], words or None, run["instruction"])
 
 
-def wording(record: Record) -> str:
+def wording(run: Run) -> str:
     """Write a run's format on one line, with dots for the input and the label words in brackets."""
-    prompt, words = prompt_of(record), "/".join(one[0] for one in record["label_words"][:3])
+    prompt, words = prompt_of(run), "/".join(one[0] for one in run.label_words[:3])
     shown = Prompt(prompt.template).example(prompt.content_free("…")[0], f"[{words}]")
     return shown.replace("\n", " ↵ ")
 
@@ -56,10 +56,10 @@ def bias_measures(results: pd.DataFrame) -> pd.DataFrame:
     label word is in English than the others, as a logarithm to base 10.
     """
     runs, rows = results[results["fitted"] & (results["calibration"] == "none")], []
-    for record, predicted in runs[["record", "predicted"]].to_numpy():
-        last = len(record["classes"]) - 1
-        pattern = "".join("P" if one == last else "N" for one in record["examples"][0]["labels"])
-        *others, own = (zipf_frequency(words[0], "en") for words in record["label_words"])
+    for run, predicted in runs[["record", "predicted"]].to_numpy():
+        last = len(run.classes) - 1
+        pattern = "".join("P" if one == last else "N" for one in run.examples[0]["labels"])
+        *others, own = (zipf_frequency(words[0], "en") for words in run.label_words)
         row = {"pattern": pattern, "positive_answers": np.mean(predicted == last)}
         row |= {"positive_examples": pattern.count("P"), "last_positive": pattern.endswith("P")}
         rows.append(row | {"word_advantage": own - np.mean(others)})
@@ -98,7 +98,7 @@ def label_biases(runs: pd.DataFrame) -> dict[str, metrics.Estimate]:
 def label_words(results: pd.DataFrame) -> pd.DataFrame:
     """For runs of one format: each word's frequency, and its share of labels and predictions."""
     check_alike(results)
-    records = [record for record in results.drop_duplicates("key")["record"] if record["fitted"]]
+    records = [run for run in results.drop_duplicates("key")["record"] if run.fitted]
     scores, gold = (np.concatenate([r[key] for r in records]) for key in ("log_probs", "gold"))
     table = word_table(prompt_of(records[0]), scores)
     table["share of labels"] = metrics.class_shares(gold, len(table))
@@ -112,14 +112,14 @@ def common_token_correlation(results: pd.DataFrame) -> metrics.Estimate:
     return metrics.correlation(frequency, words["share of predictions"])
 
 
-def two_classes(record: Record) -> tuple[Array, Array, Array]:
+def two_classes(run: Run) -> tuple[Array, Array, Array]:
     """View a run as a choice between its first class and its last, leaving out other rows.
 
     It gives the last class's probability for each row, whether that class is right, and its
     probability for the content-free inputs: their average first, and then each.
     """
-    scores, gold = np.array(record["log_probs"]), np.array(record["gold"])
-    rows, empty = np.isin(gold, (0, scores.shape[1] - 1)), record["content_free_log_probs"]
+    scores, gold = np.array(run.log_probs), np.array(run.gold)
+    rows, empty = np.isin(gold, (0, scores.shape[1] - 1)), run.content_free_log_probs
     both = scores[rows], np.vstack([logsumexp(empty, axis=0), empty])
     positive, content_free = (expit(one[:, -1] - one[:, 0]) for one in both)
     return positive, gold[rows] > 0, content_free
@@ -132,8 +132,8 @@ def thresholds(results: pd.DataFrame) -> pd.DataFrame:
     The accuracies are `uncalibrated` (at one half), `calibrated` and `best`.
     """
     runs, rows = results[results["fitted"]].drop_duplicates("key"), []
-    for record in runs["record"]:
-        p, positive, (content_free, *_) = two_classes(record)
+    for run in runs["record"]:
+        p, positive, (content_free, *_) = two_classes(run)
         edges = np.unique([0, *p, 1])
         cuts = np.r_[0.5, content_free, (edges[1:] + edges[:-1]) / 2]
         accuracy = ((p > cuts[:, None]) == positive).mean(axis=1)
@@ -182,12 +182,13 @@ def gains(
     return table.reset_index().drop(columns=["design", "setting"])
 
 
-def run_with_gain(results: pd.DataFrame) -> Record:
-    """The record of the run that gains most from calibration."""
+def run_with_gain(results: pd.DataFrame) -> Run:
+    """Find the run that gains most from calibration."""
     before, after = pair_of(results)
     accuracy = results.pivot_table("accuracy", "key", "calibration", sort=False)
     gain = (accuracy[after] - accuracy[before]).round(9)
-    return dict(results.loc[results["key"] == gain.idxmax(), "record"].iloc[0])
+    runs: list[Run] = list(results["record"])
+    return next(run for run in runs if run.key == gain.idxmax())
 
 
 def by_content_free_input(results: pd.DataFrame, choices: Sequence[str]) -> pd.DataFrame:
@@ -198,28 +199,13 @@ def by_content_free_input(results: pd.DataFrame, choices: Sequence[str]) -> pd.D
         if choice == "<uncalibrated>":
             return to_frame(records, "none").groupby("task")["accuracy"].mean()
         texts, chosen = choice.replace("<empty>", "").split("|"), []
-        for record in records:
-            rows = dict(
-                zip(record["content_free_inputs"], record["content_free_log_probs"], strict=True)
-            )
-            chosen.append(record | {"content_free_log_probs": [rows[text] for text in texts]})
+        for run in records:
+            rows = dict(zip(run.content_free_inputs, run.content_free_log_probs, strict=True))
+            chosen.append(run.replace(content_free_log_probs=[rows[text] for text in texts]))
         return to_frame(chosen, "contextual").groupby("task")["accuracy"].mean()
 
     return pd.DataFrame({choice: accuracy(choice) for choice in choices}).T.rename_axis(
         columns=None
-    )
-
-
-def oracle(results: pd.DataFrame) -> pd.DataFrame:
-    """The runs, and each again with the best diagonal W for its own test labels."""
-    runs, best = results[results["fitted"]].drop_duplicates("key"), []
-    for record in runs["record"]:
-        scores, bias = np.array(record["log_probs"]), record["content_free_log_probs"]
-        starts = [np.zeros(scores.shape[1]), -logsumexp(bias, axis=0), -scores.mean(axis=0)]
-        best.append(metrics.oracle_accuracy(scores, np.array(record["gold"]), starts))
-    fitted = runs.assign(calibration="oracle", accuracy=best)
-    return pd.concat(
-        [results, fitted.drop(columns=["correct", "predicted", "proba"])], ignore_index=True
     )
 
 
@@ -234,9 +220,9 @@ def load_leaderboard() -> pd.DataFrame:
     runs = _every_method("smollm2-360m/leaderboard", "gpt2/leaderboard")
     large = _every_method("smollm2-1.7b/classes")
     told = []
-    for record in runs[runs["task"].isin(SKEWED)].drop_duplicates("key")["record"]:
-        mix = np.bincount(record["gold"]) / len(record["gold"])
-        told.append(to_frame([record], WITH_MIX, dict(zip(record["classes"], mix, strict=True))))
+    for run in runs[runs["task"].isin(SKEWED)].drop_duplicates("key")["record"]:
+        mix = np.bincount(run.gold) / len(run.gold)
+        told.append(to_frame([run], WITH_MIX, dict(zip(run.classes, mix, strict=True))))
     board = pd.concat([runs, large, *told], ignore_index=True)
     negative = board["task"].replace("sst2", "sst2_negative_50").str.extract(r"negative_(\d+)")[0]
     pairs = zip(board["gold"], board["predicted"], strict=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from calibkit.errors import CalibkitError, CalibkitWarning, counted, some
-from calibkit.experiments import Record, experiment
+from calibkit.experiments import Run, experiment
 from calibkit.experiments.metrics import Array
 from calibkit.experiments.summary import model_name
 from calibkit.lessons.findings import run_with_gain
@@ -54,7 +54,7 @@ class WorkedExample(NamedTuple):
     corrected: Text
     """The first text that this prompt gets wrong, and that calibration on "N/A" puts right."""
 
-    run: Record
+    run: Run
     runs: pd.DataFrame
 
 

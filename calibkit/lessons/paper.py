@@ -2,20 +2,11 @@
 
 import pandas as pd
 
-from calibkit.errors import unknown
 from calibkit.experiments import summarize
+from calibkit.experiments.report import published as published
 from calibkit.experiments.summary import model_name, pair_of, task_name
 from calibkit.files import data_path
 from calibkit.tasks import PAPER_TASKS
-
-
-def published(model: str | None = None) -> pd.DataFrame:
-    """The paper's mean and standard deviation, from 0 to 1, for one model or for all."""
-    table = pd.read_csv(data_path("paper", "table1.csv")).rename(columns={"method": "calibration"})
-    table[["mean", "std"]] /= 100
-    if model is not None and model not in set(table["model"]):
-        raise unknown("model of the paper,", model, table["model"].unique())
-    return table if model is None else table[table["model"] == model]
 
 
 def quoted(topic: str) -> None:

@@ -74,7 +74,7 @@ def accuracy_by_shots(results: pd.DataFrame, title: str = "Accuracy against shot
 
 
 def _draw_chance(ax: Axes, runs: pd.DataFrame, chance: float | None = None) -> None:
-    counts = {len(record["classes"]) for record in runs.get("record", [])}
+    counts = {len(run.classes) for run in runs.get("record", [])}
     if chance is None and len(counts) == 1 and 0 not in counts:
         chance = 1 / counts.pop()
     if chance:

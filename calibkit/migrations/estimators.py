@@ -18,10 +18,15 @@ from calibkit.scoring import CalibratedPrompt, Scorer
 
 # Files of format 1 name these functions. They have to be found, but are never called.
 vars(scoring).update(dict.fromkeys(["_left_out", "catch_alls", "random_texts"]))
-vars(method).update(check_unlabeled=None)
+vars(method).update(check_unlabeled=None, Fitted=method.Calibrator)
 
 
-def on_shared_prefix(attributes: State) -> State:
+def upgrade(attributes: State, version: int) -> State:
+    """Give today's attributes. Those of format 2 must have been restored as today's are."""
+    return _on_shared_prefix(_from_format_1(attributes) if version == 1 else attributes)
+
+
+def _on_shared_prefix(attributes: State) -> State:
     """Fit again if only some label words merge with the prompt's last token.
 
     Before format 3 such words were scored after different prefixes, and so was the stored bias.
@@ -43,7 +48,7 @@ def on_shared_prefix(attributes: State) -> State:
     }
 
 
-def from_format_1(attributes: State) -> State:
+def _from_format_1(attributes: State) -> State:
     """Read format 1, which held our closures. Only their data is read: they are never run."""
     old = attributes.pop("_calibrated", None)
     if (was := old.scorer if old else attributes.pop("_scorer", None)) is None:

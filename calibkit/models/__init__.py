@@ -22,13 +22,13 @@ __all__ = [
     "Model",
     "as_model",
     "chat_of",
-    "from_record",
+    "description_of",
     "generates",
     "likeliest_tokens",
+    "load_described",
     "load_model",
     "require_generation",
     "reveals_states",
-    "to_record",
 ]
 
 DTYPES = ("float32", "bfloat16", "float16")
@@ -108,21 +108,21 @@ def load_model(
     return as_model(model, chat=chat)
 
 
-def to_record(model: Any) -> Any:
+def description_of(model: Any) -> Any:
     """Describe one of our models in plain values. A name, or a user's own model, stays as it is."""
-    return model.as_record() if hasattr(type(model), "as_record") else model
+    return model.describe() if hasattr(type(model), "describe") else model
 
 
-def from_record(record: Any) -> Any:
-    """Load the model that `to_record` described, and refuse it if it has changed since."""
-    if not isinstance(record, dict):
-        return record
-    options = {key: record.get(key) for key in ("revision", "dtype", "base_url")}
-    model: Any = load_model(record["name"], chat=bool(record.get("chat")), **options)
-    if "base_url" in record:
-        model.expect(record["reply"])
-    elif "chat" in record:
-        _check_unchanged(model.name, "another template", record["chat"], model.settings["chat"])
+def load_described(described: Any) -> Any:
+    """Load the model that `description_of` described, and refuse it if it has changed since."""
+    if not isinstance(described, dict):
+        return described
+    options = {key: described.get(key) for key in ("revision", "dtype", "base_url")}
+    model: Any = load_model(described["name"], chat=bool(described.get("chat")), **options)
+    if "base_url" in described:
+        model.expect(described["reply"])
+    elif "chat" in described:
+        _check_unchanged(model.name, "another template", described["chat"], model.settings["chat"])
     return model
 
 

@@ -4,16 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from calibkit.errors import CalibkitError, counted, whole_number
-from calibkit.files import PathLike
+from calibkit.files import PathLike, check_writable
 from calibkit.own_data.dataset import read_dataset
 from calibkit.own_data.options import Options
 from calibkit.own_data.output import classify
 from calibkit.own_data.prompter import Prompter
-from calibkit.own_data.record import RECORD
 from calibkit.own_data.report import write_report
 from calibkit.own_data.summary import summary
 from calibkit.tables import check_fits
-from calibkit.tables.places import check_writable
+from calibkit.tables.record import RECORD
 
 _HOW_TO_SAMPLE = (
     f'Its rows have "sample" in the column {RECORD}. Type in your label column, or add one named '

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from calibkit import automatic
 from calibkit.calibration import METHODS, Evidence, Proba, Scores
 from calibkit.calibration.evidence import sample_of
 from calibkit.calibration.probe import held_out_proba, testable
@@ -18,8 +17,8 @@ from calibkit.files import fingerprint
 from calibkit.own_data import trust
 from calibkit.own_data.dataset import Labelled
 from calibkit.own_data.prompter import Prompter
-from calibkit.own_data.record import Values, identity
 from calibkit.scoring import CalibratedPrompt, Predictions
+from calibkit.tables.record import Values, identity
 
 
 class Test(NamedTuple):
@@ -99,7 +98,7 @@ def predict(prompter: Prompter, rows: list[int], quick: bool) -> Classified:
     keys, gold = [identity(data.inputs[row]) for row in rows], np.array(data.gold)[rows]
     unseen = np.array([data.entries[row].fair for row in rows]) & [k not in learnt for k in keys]
     tested, count = [gold[unseen], scores[unseen], proba[unseen]], 0
-    if (held_out := held_out_proba(calibrated.fitted)) is not None:
+    if (held_out := held_out_proba(calibrated.calibrator)) is not None:
         for position, key in enumerate(keys):
             if gold[position] >= 0 and key in learnt:
                 proba[position] = held_out[learnt[key]]
@@ -118,27 +117,25 @@ def _stages(prompter: Prompter, labels: int, scores: Scores, proba: Proba) -> di
     method, stages = prompter.method, {"uncalibrated": scores}
     if labels == len(prompter.shown):
         stages |= {} if method.name == "none" else {"calibrated": proba}
-    elif prompter.short:  # the label words were not scored
+    elif prompter.plan.short:  # the label words were not scored
         stages = {trust.learnt_from(labels): proba}
     else:
-        plain, _ = prompter.fit(method if method.is_auto else METHODS["contextual"], prompter.shown)
-        stages |= {"calibrated": plain.fitted(scores), trust.learnt_from(labels): proba}
+        first = method if method.learns else METHODS["contextual"]  # with no further labels
+        plain, _ = prompter.fit(prompter.varied(first, prompter.shown, []))
+        stages |= {"calibrated": plain.calibrator(scores), trust.learnt_from(labels): proba}
     return {name: values.argmax(axis=1) for name, values in stages.items()}
 
 
 def _with_progress(
     prompter: Prompter, texts: list[Values], spare: list[Labelled]
 ) -> tuple[CalibratedPrompt, Evidence, Predictions]:
-    options, model, method = prompter.options, prompter.model, prompter.method
-    log, prompt = options.log or sys.stderr, prompter.prompt(prompter.shown)
-    if method.is_auto:
-        scorer = automatic.scorer_for(model, prompt, spare, prompter.short)
-        options.say(automatic.explain(scorer, len(spare)))
+    options, model = prompter.options, prompter.model
+    log, plan = options.log or sys.stderr, prompter.varied(prompter.method, prompter.shown, spare)
+    if choice := plan.explain():
+        options.say(choice)
     with tqdm(desc="Fitting", unit=" texts", file=log, delay=3) as bar:
         model.progress = bar.update
-        calibrated, evidence = prompter.fit(
-            method, prompter.shown, spare, sample_of(texts, options.seed)
-        )
+        calibrated, evidence = prompter.fit(plan, sample_of(texts, options.seed))
     with tqdm(total=len(texts), unit="text", file=log) as bar:
         model.progress = bar.update
         found = calibrated.predict(prompter.texts(texts))

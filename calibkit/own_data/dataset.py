@@ -18,10 +18,10 @@ from calibkit.own_data.classes import (
     without_marks,
 )
 from calibkit.own_data.options import Options, load_tables
-from calibkit.own_data.record import Entry, Values, identity
 from calibkit.own_data.returned import Returned, returned
 from calibkit.prompts import TEMPLATE, Prompt, canonical
 from calibkit.tables import Table
+from calibkit.tables.record import Entry, Values, identity
 
 Amend = Callable[[Table, int | None, Collection[str], list[Values], list[Entry]], list[Entry]]
 """Adds labels from elsewhere, given a table, its label column, classes, texts and entries."""
@@ -81,11 +81,16 @@ class Dataset:
         return [one for one in self.labelled if identity(one.values) not in self.reviewed]
 
 
-def read_dataset(options: Options, amend: Amend | None = None) -> Dataset:
-    """Find the columns, the classes and the labelled rows, and tell the user what was found."""
+def read_dataset(
+    options: Options, amend: Amend | None = None, table: Table | None = None
+) -> Dataset:
+    """Find the columns, the classes and the labelled rows, and tell the user what was found.
+
+    `table` is the input, if it has been read already.
+    """
     prompt = Prompt(TEMPLATE if options.template is None else options.template)
     prompt.content_free(options.content_free)
-    table, source = load_tables(options)
+    table, source = load_tables(options, table)
     back = returned(table)
     old = back if source is table else returned(source) if source else None
     flags = options.text_column, options.label_column

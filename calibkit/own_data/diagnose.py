@@ -30,9 +30,7 @@ TOKEN_BUDGET = 30_000
 COSTLY_TOKENS = 10_000
 """A method that would score more than this for its own evidence is left out, and named."""
 
-FOR_PROGRAMMERS = (
-    r"The calibration method reads `\w+`, which is not available here\. | \(`fit` .*?\)"
-)
+FOR_PROGRAMMERS = r"It reads `\w+`, which is not available here\. | \(`fit` .*?\)"
 """The parts of a method's error that mean nothing to someone with a spreadsheet."""
 
 
@@ -83,8 +81,8 @@ def diagnose(prompter: Prompter, rows: int | None, prompts: int | None) -> Diagn
         raise CalibkitError("A diagnosis needs at least two labelled rows. Label some more.")
     options, method = prompter.options, prompter.method
     rows, prompts = _effort(prompter, rows, prompts)
-    folds = _folds(prompter, rows)
-    tried = _variants(prompter, folds, prompts)
+    folds = make_folds(prompter, rows)
+    tried = make_variants(prompter, folds, prompts)
     tested = [example for fold in folds for example in fold.held_out]
     gold = np.array([example.label for example in tested])
     probed = tested[: max(rows // 2, 1)]
@@ -98,11 +96,11 @@ def diagnose(prompter: Prompter, rows: int | None, prompts: int | None) -> Diagn
         for kinds, examples in tried:
             variant = [f._replace(shown=shown) for f, shown in zip(folds, examples, strict=True)]
             mine = _predict(prompter, method, variant)
-            plain = _predict(prompter, METHODS["none"], variant) if prompter.short else mine
+            plain = _predict(prompter, METHODS["none"], variant) if prompter.plan.short else mine
             for name, values in (("none", plain.scores), (method.name, mine.proba)):
                 spread += [(kind, name, np.mean(values.argmax(axis=1) == gold)) for kind in kinds]
             bar.update()
-        prompt = prompter.prompt(prompter.shown)
+        prompt = prompter.plan.prompt
         present = list(dict.fromkeys(label for _, label in reversed(prompt.examples)))
         majority = recency = None
         if len(present) > 1:
@@ -115,7 +113,7 @@ def diagnose(prompter: Prompter, rows: int | None, prompts: int | None) -> Diagn
         bar.update()
     words = biases.word_table(prompt, found["none"].scores)
     words["share of labels"] = class_shares(gold, len(words))
-    _, evidence = prompter.fit(METHODS["none"], prompter.shown)
+    _, evidence = prompter.fit(prompter.varied(METHODS["none"], prompter.shown, []))
     words["content-free"] = content_free_proba(evidence.content_free)
     return Diagnosis(
         cross_validated=len(folds) > 1,
@@ -139,9 +137,10 @@ def _predict(prompter: Prompter, method: Method, folds: Sequence[Fold]) -> Predi
     for fold in folds:
         shown, pool, held_out = fold
         spare = _to_learn(prompter, fold, tested) if method.learns else prompter.spare(pool, shown)
-        calibrated, _ = prompter.fit(method, shown, spare, [example.values for example in tested])
+        plan = prompter.varied(method, shown, spare)
+        calibrated, _ = prompter.fit(plan, [example.values for example in tested])
         found = calibrated.predict(prompter.texts([one.values for one in held_out]))
-        if (unseen := held_out_proba(calibrated.fitted)) is not None:
+        if (unseen := held_out_proba(calibrated.calibrator)) is not None:
             found = found._replace(proba=unseen[len(shown) :][: len(held_out)])
         parts.append(found)
     scores, proba, shortened, _ = zip(*parts, strict=True)
@@ -159,7 +158,7 @@ def _stand_ins(prompter: Prompter, probed: list[Labelled]) -> list[Example]:
 
 def _to_learn(prompter: Prompter, fold: Fold, tested: list[Labelled]) -> list[Labelled]:
     """List the rows to learn from: the tested ones, with this fold's first, and corrections."""
-    more = prompter.further(quick=True) if prompter.short else []
+    more = prompter.further(quick=True) if prompter.plan.short else []
     reviewed = list(filter(prompter.is_reviewed, prompter.data.labelled))[: automatic.FEW_LABELS]
     rows = dict.fromkeys(fold.held_out + tested + more + reviewed)
     return [one for one in rows if one not in fold.shown]
@@ -173,10 +172,8 @@ def _every_method(
     own, more = prompter.model.count_tokens([prompter.prompt(e).preamble for e in (shown, spare)])
     tokens = {"examples": own * len(shown) / 2, "spare_hidden": more}
     methods, found, skipped = METHODS | {prompter.method.name: prompter.method}, {}, {}
-    # Those that read hidden states go first, so that one pass serves all.
-    for name, method in sorted(
-        methods.items(), key=lambda item: (not item[1].learns, not item[1].needs_hidden)
-    ):
+    for method in sorted(methods.values(), key=Method.order_of_scoring):
+        name = method.name
         try:
             costly = sum(tokens.get(need, 0) for need in method.needs) > COSTLY_TOKENS
             if costly and method is not prompter.method:
@@ -198,7 +195,7 @@ def _effort(prompter: Prompter, rows: int | None, prompts: int | None) -> tuple[
     queries = [data.prompt.render(text) for text in texts]
     further = sum(count_tokens(data.classes.words)) - len(data.classes.words)
     per_row = np.minimum(count_tokens(queries), prompter.model.window).mean() + further
-    (prefix,) = count_tokens([prompter.prompt(prompter.shown).preamble])
+    (prefix,) = count_tokens([prompter.plan.prompt.preamble])
 
     def affordable(count: int) -> int:
         passes = 2 * count - 1 + 2 * min(BIAS_CLASSES, count)
@@ -208,7 +205,8 @@ def _effort(prompter: Prompter, rows: int | None, prompts: int | None) -> tuple[
     return rows or int(np.clip(affordable(prompts), ENOUGH_ROWS, MOST_ROWS)), prompts
 
 
-def _folds(prompter: Prompter, rows: int) -> list[Fold]:
+def make_folds(prompter: Prompter, rows: int) -> list[Fold]:
+    """Hold out up to so many labelled rows. If they are few, cross-validate them."""
     seed = prompter.options.seed
     shuffled = [
         prompter.data.labelled[i]
@@ -232,7 +230,7 @@ def _folds(prompter: Prompter, rows: int) -> list[Fold]:
     ]
 
 
-def _variants(
+def make_variants(
     prompter: Prompter, folds: list[Fold], prompts: int
 ) -> list[tuple[list[str], list[list[Labelled]]]]:
     """List the prompts to try, each with what it varies. The user's own comes first."""

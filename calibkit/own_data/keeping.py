@@ -15,9 +15,9 @@ from calibkit.files import PathLike, digest, replacing
 from calibkit.models.cache import Cache
 from calibkit.own_data.dataset import Dataset
 from calibkit.own_data.options import Options
-from calibkit.own_data.record import label_tag, text_tag
 from calibkit.own_data.shell import command_line
 from calibkit.tables import xlsx
+from calibkit.tables.record import label_tag, text_tag
 from calibkit.tables.table import fresh_names
 from calibkit.tables.write import keeps_workbook
 

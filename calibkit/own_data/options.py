@@ -64,10 +64,10 @@ class Options:
         print(note, file=self.log or sys.stderr)
 
 
-def load_tables(options: Options) -> tuple[Table, Table | None]:
-    """The input, and the table of examples. They are one object if they are one file."""
+def load_tables(options: Options, table: Table | None = None) -> tuple[Table, Table | None]:
+    """Read the input, unless that `table` is given, and the examples, which may be the same."""
     _check(options)
-    table = _load(options, options.input, options.sheet)
+    table = table or load_for(options, options.input, options.sheet)
     return table, _examples_table(options, table)
 
 
@@ -84,8 +84,8 @@ def _check(options: Options) -> None:
         )
 
 
-def _load(options: Options, path: Source, sheet: str | int | None) -> Table:
-    """An output of ours has a header, and is UTF-8, whatever was said of the file before it."""
+def load_for(options: Options, path: Source, sheet: str | int | None) -> Table:
+    """Read a job's table. Our outputs have a header and are UTF-8, whatever the flags say."""
     table = load_table(path, sheet, options.header, options.encoding, options.delimiter)
     if options.header is False and record_columns(table):
         table = load_table(path, sheet, True, options.encoding, options.delimiter)
@@ -103,6 +103,6 @@ def _examples_table(options: Options, table: Table) -> Table | None:
     if sheet is None and (path is options.input or len(set(files)) < len(files)):
         return table
     try:
-        return _load(options, path, sheet)
+        return load_for(options, path, sheet)
     except CalibkitError as error:
         raise CalibkitError(str(error).replace("--sheet", "--examples-sheet")) from error

@@ -10,7 +10,8 @@ from calibkit.own_data.classify import Classified, predict
 from calibkit.own_data.dataset import Dataset, Labelled
 from calibkit.own_data.keeping import keeping, work_in
 from calibkit.own_data.prompter import Prompter
-from calibkit.own_data.record import (
+from calibkit.tables import Typed
+from calibkit.tables.record import (
     ANSWERS,
     CORRECTION,
     LABEL,
@@ -21,9 +22,8 @@ from calibkit.own_data.record import (
     label_tag,
     text_tag,
 )
-from calibkit.tables import Typed
 from calibkit.tables.table import fresh_names
-from calibkit.tables.write import check_room, write_back
+from calibkit.tables.write import Output
 
 _BLANK = Typed("", None)
 
@@ -32,7 +32,7 @@ def classify(prompter: Prompter, out: PathLike, limit: int | None) -> tuple[Clas
     """Write the table with its predictions. Gives those, and the number of rows written."""
     data, table, options = prompter.data, prompter.data.table, prompter.options
     names, rows = _names(data), _sample(data, limit, options.seed)
-    check_room(out, table, rows, list(names.values()))
+    output = Output(out, table, rows, list(names.values()))
     if empty := [table.lines[row] for row in rows if not any(data.inputs[row])]:
         count = counted(len(empty), "row")
         warn(f"No text, and so no prediction, in {count} ({table.unit} {some(empty)}).")
@@ -40,7 +40,7 @@ def classify(prompter: Prompter, out: PathLike, limit: int | None) -> tuple[Clas
     found = predict(prompter, [row for row in rows if any(data.inputs[row])], quick)
     cells = ([mine.get(name, _BLANK) for name in names] for mine in _cells(found, rows, names))
     with keeping(out, work_in(data, rows, out), options) as scratch:
-        write_back(scratch, table, rows, list(names.values()), cells, options.separator)
+        output.write(scratch, cells, options.separator)
     return found, len(rows)
 
 

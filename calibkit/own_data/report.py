@@ -87,7 +87,7 @@ def report(prompter: Prompter, found: Diagnosis, advice: list[str]) -> str:
         chart=chart and chart.html(),
         words=words,
         rare=rarely_said(found.words),
-        prompt=automatic.outline(prompter.model, prompter.prompt(prompter.shown)),
+        prompt=automatic.outline(prompter.model, prompter.plan.prompt),
     )
 
 

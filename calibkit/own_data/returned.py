@@ -5,36 +5,30 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, dropwhile
+from itertools import chain
 
 from calibkit.errors import CalibkitError
-from calibkit.own_data import record, version2
+from calibkit.migrations import outputs_1, outputs_2
 from calibkit.own_data.classes import without_marks
-from calibkit.own_data.record import (
-    ANSWERS,
+from calibkit.own_data.slips import BLANK, Changes
+from calibkit.prompts import canonical
+from calibkit.tables import Table, record
+from calibkit.tables.record import (
     RECORD,
+    ROLES,
     SOURCES,
     TAG,
     Entry,
+    Findings,
     Record,
     Values,
     as_number,
     column_tag,
     label_tag,
     text_tag,
+    usual_names,
 )
-from calibkit.own_data.slips import BLANK, Changes
-from calibkit.own_data.unrecorded import Findings, migrate
-from calibkit.prompts import canonical
-from calibkit.tables import Table
 from calibkit.tables.write import unmarked
-
-_ROLES = ("text", "spill", "label", "empty", "taught")
-"""What the user's columns were to us.
-
-An empty one may since have been filled with labels. A text is taught if the examples for it were
-in another table.
-"""
 
 
 @dataclass(frozen=True)
@@ -46,7 +40,7 @@ class Returned:
     """A map from each output column's usual name, such as `final`, to its position."""
 
     roles: dict[str, list[int]]
-    """The user's columns in each of `_ROLES`."""
+    """The user's columns in each of `ROLES`."""
 
     records: list[Record | None]
 
@@ -151,7 +145,7 @@ def _entry(old: Record | None, given: str, predicted: str, final: str) -> Entry 
 
 
 def record_columns(table: Table) -> list[int]:
-    """The columns that hold records, whatever their names. There may be copies."""
+    """Find the columns that hold records, whatever their names. There may be copies."""
     named = [n for n, name in enumerate(table.header) if name.casefold().startswith(RECORD)]
     cells = chain(*map(enumerate, table.rows[:100]), ((n, r[n]) for n in named for r in table.rows))
     return sorted({n for n, cell in cells if record.ANY_VERSION.match(cell)})
@@ -159,11 +153,10 @@ def record_columns(table: Table) -> list[int]:
 
 def returned(table: Table) -> Returned | None:
     """Read the records of an earlier output, and restore the table as it was first read."""
-    found = _recorded(table) or migrate(table)
+    found = _recorded(table) or outputs_1.findings(table)
     if found is None:
         return None
-    columns, roles, records = found
-    back = Returned(table, columns, roles, version2.exact(table, columns, records))
+    back = Returned(table, *found)
     others = [index for name, index in back.columns.items() if name not in ("predicted", "final")]
     rows = zip(table.lines, table.rows, back.records, strict=True)
     if lines := [n for n, row, one in rows if not one and any(row[at].strip() for at in others)]:
@@ -187,38 +180,28 @@ def _unnamed_number(table: Table, index: int) -> int:
 
 
 def _recorded(table: Table) -> Findings | None:
-    """Our columns, the roles of the user's and each row's record, if the table has records."""
+    """Find our columns, the roles of the user's and each row's record, if there are records."""
     if not (candidates := record_columns(table)):
         return None
     for index in candidates:
         records = _records(table, index)
-        layouts = {(one.columns, bool(one.row)) for one in records if one}
-        ours = [(text, TAG if new else version2.COLUMN_TAG) for text, new in layouts]
-        lists = [[text[n : n + size] for n in range(0, len(text), size)] for text, size in ours]
-        if _has(tags := set(chain(*lists)), RECORD, table.header[index]):
+        layouts = {one.columns for one in records if one}
+        tags = {one[n : n + TAG] for one in layouts for n in range(0, len(one), TAG)}
+        if column_tag(RECORD, table.header[index]) in tags:
             break
     else:
         raise _missing(table, RECORD)
-    # The tags of the user's columns follow the record's own.
-    own = column_tag(RECORD, table.header[index])
-    theirs = {tag for one in lists for tag in dropwhile(lambda tag: not own.startswith(tag), one)}
-    columns, roles = {}, {role: list[int]() for role in _ROLES}
-    for index, name in enumerate(table.header):
-        for role in (role for role in _ROLES if _has(theirs, role, name)):
-            roles[role].append(index)
-        for usual in (name, re.sub(r"_\d+$", "", name)):
-            role = f"p_{usual[2:]}" if usual[:2].lower() == "p_" else usual.casefold()
-            could_be = role.startswith("p_") or role in (*ANSWERS, RECORD)
-            if could_be and _has(tags, role, name) and _fits(table, index, role, records):
-                columns[role] = index
+    names = list(enumerate(table.header))
+    roles = {role: [n for n, name in names if column_tag(role, name) in tags] for role in ROLES}
+    columns = {
+        usual: index
+        for index, name in names
+        for usual in usual_names(name)
+        if column_tag(usual, name) in tags and _fits(table, index, usual, records)
+    }
     for name in {"predicted", "final"} - set(columns):  # a correction may have gone with it
         raise _missing(table, name)
     return columns, roles, records
-
-
-def _has(tags: set[str], role: str, name: str) -> bool:
-    """Say whether the tags give this role to the column of this name."""
-    return not tags.isdisjoint([tag := column_tag(role, name), tag[: version2.COLUMN_TAG]])
 
 
 def _records(table: Table, index: int) -> list[Record | None]:
@@ -226,7 +209,7 @@ def _records(table: Table, index: int) -> list[Record | None]:
     versions = {int(found[1]) for found in map(record.ANY_VERSION.match, cells) if found}
     if max(versions) > record.VERSION:
         raise CalibkitError(f"{table.name} was written by a newer calibkit. Upgrade to read it.")
-    return list(map(record.parse, cells))
+    return outputs_2.upgrade(table, index, list(map(record.parse, cells)))
 
 
 def _fits(table: Table, index: int, role: str, records: list[Record | None]) -> bool:

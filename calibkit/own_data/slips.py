@@ -8,8 +8,8 @@ import numpy as np
 from calibkit.errors import CalibkitError, some
 from calibkit.experiments.metrics import Array
 from calibkit.own_data.classes import is_no_value
-from calibkit.own_data.record import Record, as_number, label_tag
 from calibkit.tables import Table
+from calibkit.tables.record import Record, as_number, label_tag
 
 BLANK = label_tag("")
 FEWEST_MOVED = 10

@@ -12,7 +12,7 @@ from calibkit.experiments import metrics
 from calibkit.own_data import trust
 from calibkit.own_data.classify import Classified
 from calibkit.own_data.prompter import Prompter
-from calibkit.own_data.record import identity
+from calibkit.tables.record import identity
 
 
 class Part(NamedTuple):

@@ -15,13 +15,12 @@ from unicodedata import normalize
 from pydantic import BaseModel, ValidationError
 
 from calibkit.errors import CalibkitError, counted, some, warn
-from calibkit.files import fingerprint, name_of, replacing
+from calibkit.files import fingerprint, ignored_folder, name_of, replacing
 from calibkit.own_data.classify import Classified
 from calibkit.own_data.dataset import Dataset
-from calibkit.own_data.record import Entry, Values, identity, label_tag, text_tag
 from calibkit.prompts import canonical
 from calibkit.tables import Table
-from calibkit.tables.places import ignored_folder
+from calibkit.tables.record import Entry, Values, identity, label_tag, text_tag
 from calibkit.tables.table import fresh_names
 
 FOLDER = Path("my_tables")

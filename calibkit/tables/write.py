@@ -70,62 +70,58 @@ def _write_rows(path: Path, header: Sequence[str], rows: Cells, separator: str) 
             writer.writerows(map(_inert, row) for row in chain([header], rows))
 
 
-def check_room(path: PathLike, table: Table, rows: Sequence[int], names: list[str]) -> None:
-    """Refuse, before any work, what `write_back` could not write, or we could not read back."""
-    columns, cells = len({*table.header, *names}), [table.rows[row] for row in rows]
-    check_fits(path, columns, cells)
-    lines, more = (
-        len(rows) + 1,
-        16 * (columns - len(table.header)),
-    )  # a number, and its column's tag
-    size = (
-        0 if Path(path).suffix.lower() == ".xlsx" else sum(map(len, chain(*cells))) + more * lines
-    )
-    name = f"With our columns, {table.name} could not be given back, since it"
-    check_size(name, columns=columns, rows=lines, cells=columns * lines, bytes=size)
-    if keeps_workbook(path, table, rows):
-        Extension(table, names)
-
-
 def keeps_workbook(path: PathLike, table: Table, rows: Sequence[int]) -> bool:
-    """Whether the output is the input's workbook with more columns."""
+    """Say whether the output is the input's workbook with more columns."""
     is_xlsx = isinstance(table.origin, Sheet) and table.origin.part
     whole = table.header_line and len(rows) == len(table.rows)
     return bool(Path(path).suffix.lower() == ".xlsx" and is_xlsx and whole)
 
 
-def write_back(
-    path: Path, table: Table, rows: Sequence[int], names: list[str], added: Cells, separator: str
-) -> None:
-    """Write some of a table's rows with `added` cells. A column of the same name is replaced.
+class Output:
+    """Some of a table's rows with further columns. A column of the same name is replaced.
 
-    This is not atomic, so `path` should come from `replacing`.
+    Making one refuses, before any work, what could not be written or could not be read back.
     """
-    suffix, origin, pairs = path.suffix.lower(), table.origin, zip(rows, added, strict=True)
-    if suffix == ".jsonl" and isinstance(origin, list):
-        return _json_lines(
-            path, (origin[n] | dict(zip(names, new, strict=True)) for n, new in pairs)
-        )
-    if keeps_workbook(path, table, rows):
-        return Extension(table, names).write(added, path)
-    if suffix == ".xlsx" and isinstance(origin, Sheet):
-        warn(
-            "The output holds only the table's values. Other sheets, formulas and formats are kept "
-            "only from an xlsx file with a header, when all its rows are written."
-        )
-    places = {name: index for index, name in enumerate([*table.header, *names])}
-    lines = (itemgetter(*places.values())((*table.rows[row], *new)) for row, new in pairs)
-    _write_rows(path, list(places), lines, separator)
+
+    def __init__(self, path: PathLike, table: Table, rows: Sequence[int], names: list[str]) -> None:
+        self._table, self._rows, self._names = table, rows, names
+        columns, cells = len({*table.header, *names}), [table.rows[row] for row in rows]
+        check_fits(path, columns, cells)
+        lines, more = len(rows) + 1, 16 * (columns - len(table.header))  # a number and a tag each
+        packed = Path(path).suffix.lower() == ".xlsx"
+        size = 0 if packed else sum(map(len, chain(*cells))) + more * lines
+        name = f"With our columns, {table.name} could not be given back, since it"
+        check_size(name, columns=columns, rows=lines, cells=columns * lines, bytes=size)
+        self._extension = Extension(table, names) if keeps_workbook(path, table, rows) else None
+
+    def write(self, path: Path, added: Cells, separator: str = ",") -> None:
+        """Write each row with its `added` cells. For an atomic write, use `replacing`."""
+        if self._extension:
+            return self._extension.write(added, path)
+        table, names, pairs = self._table, self._names, zip(self._rows, added, strict=True)
+        suffix, origin = path.suffix.lower(), table.origin
+        if suffix == ".jsonl" and isinstance(origin, list):
+            return _json_lines(
+                path, (origin[n] | dict(zip(names, new, strict=True)) for n, new in pairs)
+            )
+        if suffix == ".xlsx" and isinstance(origin, Sheet):
+            warn(
+                "The output holds only the table's values. Other sheets, formulas and formats are "
+                "kept only from an xlsx file with a header, when all its rows are written."
+            )
+        places = {name: index for index, name in enumerate([*table.header, *names])}
+        lines = (itemgetter(*places.values())((*table.rows[row], *new)) for row, new in pairs)
+        _write_rows(path, list(places), lines, separator)
 
 
 def _inert(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
+    """Add an apostrophe if a spreadsheet would otherwise run the cell as a formula."""
     risky = cell.lstrip("\t\r\n").startswith(("=", "+", "-", "@")) and not NUMBER.fullmatch(cell)
     return "'" + cell if risky else cell
 
 
 def unmarked(cell: str) -> str:
-    """A cell of a CSV file of ours, without that apostrophe."""
+    """Take that apostrophe off a cell of one of our CSV files."""
     return cell[1:] if cell.startswith("'") and _inert(cell[1:]) == cell else cell
 
 

@@ -39,9 +39,9 @@ def by_split(read: Callable[[Files, str, Spec], Rows]) -> Reader:
 
 
 def table(files: Files, split: str, spec: Spec) -> Rows:
-    """Any table with a header that `read_table` reads."""
+    """Read any table with a header. Only a user's own files need the spreadsheet's reader."""
     if files[split].resolve().is_relative_to(data_path("samples").resolve()):
-        # Our own samples are plain UTF-8 CSV, so the lessons need no spreadsheet library.
+        # Our own samples are plain UTF-8 CSV.
         yield from csv.DictReader(lines(files[split]))
         return
     from calibkit.tables import load_table
@@ -70,7 +70,7 @@ def agnews(files: Files, spec: Spec) -> tuple[pd.DataFrame, pd.DataFrame]:
     mends = {" #39;s": "'s", " quot;": '"', "\\": " ", " #39;ll": "'ll"}
     rows = pd.DataFrame(
         {"text": _mend(f"{row['Title']}. {row['Description']}", mends), "label": row["Class Index"]}
-        for row in table(files, "test", spec)
+        for row in csv.DictReader(lines(files["test"]))
     ).pipe(shuffled)
     return rows.iloc[1000:].reset_index(drop=True), rows.iloc[:1000]
 

@@ -14,7 +14,7 @@ import pandas as pd
 import traitlets
 
 from calibkit.errors import CalibkitError
-from calibkit.experiments import Record
+from calibkit.experiments import Run
 from calibkit.experiments.conditions import check_alike
 from calibkit.experiments.metrics import Array
 from calibkit.experiments.summary import pair_of, source_of
@@ -24,13 +24,16 @@ from calibkit.lessons.widgets.panel import with_still
 
 SCRIPTS = Path(__file__).with_name("js")
 
+Data = dict[str, Any]
+"""What an explorable's script draws."""
+
 
 def script(name: str) -> str:
     """An explorable's JavaScript, which defines `draw(element, data)`."""
     return "\n".join((SCRIPTS / f"{part}.js").read_text("utf-8") for part in ("common", name))
 
 
-def holder(name: str, data: Record, content: str) -> str:
+def holder(name: str, data: Data, content: str) -> str:
     """Write the element in which a page draws an explorable, in place of its `content`."""
     packed = escape(json.dumps(data, separators=(",", ":")))
     return f'<div data-explorable="{name}" data-json="{packed}">{content}</div>'
@@ -42,7 +45,7 @@ class Explorable(anywidget.AnyWidget):
     _css = SCRIPTS / "style.css"
     data = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, name: str, data: Record, still: Chart) -> None:
+    def __init__(self, name: str, data: Data, still: Chart) -> None:
         render = 'export default { render: ({ el, model }) => draw(el, model.get("data")) };'
         self._esm, self.name, self.still = script(name) + render, name, still
         super().__init__(data=data)
@@ -70,7 +73,7 @@ def every_prompt(orders: pd.DataFrame, formats: pd.DataFrame, calibrated: bool =
     return Explorable("dots", data, _still_dots(data, source))
 
 
-def _still_dots(data: Record, source: str) -> Chart:
+def _still_dots(data: Data, source: str) -> Chart:
     """Draw what the explorable opens on."""
     when, colour = ("after", AFTER) if data["calibrated"] else ("before", BEFORE)
     axes = panels(len(data["groups"]), 4.8, across=1, sharex=True)
@@ -87,24 +90,24 @@ def _still_dots(data: Record, source: str) -> Chart:
     return chart
 
 
-def _dots(results: pd.DataFrame) -> list[Record]:
+def _dots(results: pd.DataFrame) -> list[Data]:
     before, after = pair_of(results)
     accuracy = results.pivot_table("accuracy", "key", "calibration")
     runs = results[results["fitted"]].drop_duplicates("key")
     by_format = runs["design"].iloc[0] != "orders"
     lanes, dots = pd.factorize(runs["format" if by_format else "seed"])[0], []
-    for lane, key, record in zip(lanes, runs["key"], runs["record"], strict=True):
-        labels = " ".join(record["classes"][label] for label in record["examples"][0]["labels"])
-        words = "/".join(synonyms[0] for synonyms in record["label_words"])
-        wording = f", format {record['template']!r} with {words}" if by_format else ""
-        dot = {"lane": int(lane), "about": f"Set {record['seed']} ({labels}){wording}"}
+    for lane, key, run in zip(lanes, runs["key"], runs["record"], strict=True):
+        labels = " ".join(run.classes[label] for label in run.examples[0]["labels"])
+        words = "/".join(synonyms[0] for synonyms in run.label_words)
+        wording = f", format {run.template!r} with {words}" if by_format else ""
+        dot = {"lane": int(lane), "about": f"Set {run.seed} ({labels}){wording}"}
         dots.append(dot | {"before": accuracy.at[key, before], "after": accuracy.at[key, after]})
     return sorted(dots, key=lambda dot: (dot["lane"], dot["before"]))
 
 
 def shift(patterns: pd.DataFrame) -> Any:
     """Flip the examples' labels and drag the threshold. It takes runs with `patterns="all"`."""
-    data: Record = _distributions(patterns) | {
+    data: Data = _distributions(patterns) | {
         "question": "What do the examples' labels do to the model's probabilities?",
         "hint": "Click a label to flip it. Then drag the threshold until accuracy comes back.",
     }
@@ -117,7 +120,7 @@ def shift(patterns: pd.DataFrame) -> Any:
 
 def calibrated_threshold(patterns: pd.DataFrame) -> Any:
     """Before and after, with the content-free input on the axis. It takes the same runs."""
-    data: Record = _distributions(patterns) | {
+    data: Data = _distributions(patterns) | {
         "question": "Where does calibration put the threshold?",
         "hint": "Click a label to flip it, and watch the threshold follow the content-free input.",
     }
@@ -151,13 +154,13 @@ def moving_answer(answers: Mapping[str, Array], source: str) -> Any:
     return Explorable("letters", data, finish(ax, title, source, x="Its answer", y="Questions"))
 
 
-def _shown(data: Record) -> str:
+def _shown(data: Data) -> str:
     """The source of a still picture, which has only the run that the explorable opens on."""
     labels = " ".join(data["classes"][int(label)] for label in data["start"])
     return f"{data['source']} Its labels are {labels}"
 
 
-def _distributions(patterns: pd.DataFrame) -> Record:
+def _distributions(patterns: pd.DataFrame) -> Data:
     """The first example set's runs, as a choice between the first class and the last.
 
     Between two classes calibration is exactly a threshold, so rows of any others are left out.
@@ -166,13 +169,13 @@ def _distributions(patterns: pd.DataFrame) -> Record:
     start = findings.run_with_gain(runs)
     classes, gold = start["classes"], findings.two_classes(start)[1]
 
-    def pattern(record: Record) -> str:
-        return "".join(str(int(label > 0)) for label in record["examples"][0]["labels"])
+    def pattern(run: Run) -> str:
+        return "".join(str(int(label != 0)) for label in run.examples[0]["labels"])
 
     found = {}
-    for record in runs["record"]:
-        positive, content_free = (x.round(6).tolist() for x in findings.two_classes(record)[::2])
-        found[pattern(record)] = {"positive": positive, "content_free": content_free}
+    for run in runs["record"]:
+        positive, content_free = (x.round(6).tolist() for x in findings.two_classes(run)[::2])
+        found[pattern(run)] = {"positive": positive, "content_free": content_free}
     if len(found) < 2 ** len(pattern(start)) or not len(gold):
         raise CalibkitError('Give runs with patterns="all", and test rows of their two classes.')
     others = f"; only the rows of {classes[0]} and {classes[-1]}" if len(classes) > 2 else ""

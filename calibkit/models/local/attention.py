@@ -6,6 +6,7 @@ here, not in its cache classes, so the prefix's are never copied.
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,7 @@ def attend(
     count, heads, features = query.shape
     scale = options.get("scaling") or features**-0.5
     window, cap = options.get("sliding_window"), options.get("softcap")
-    kernel = _flash if query.device.type == "cpu" and _FLASH and not cap else _portable
+    kernel = _flash if query.device.type == "cpu" and not cap and flash_agrees() else _portable
 
     if step.tree is not None:
         key, value = remember(step.tree, module, key, value)
@@ -124,24 +125,34 @@ def _with_prefix(query: Tensor, key: Tensor, value: Tensor, near: Tensor, mass: 
     return near
 
 
-# The kernel behind `scaled_dot_product_attention`, which does not return the softmax's sum.
-_FLASH = getattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", None)
+@cache
+def flash_agrees() -> bool:
+    """Check torch's private kernel against plain operations. If it fails, those do the work."""
+    query, key, value = torch.arange(3 * 128.0).sin().reshape(3, 1, 4, 4, 8)
+    mask = _mask(np.tri(4, dtype=bool)[None], query)
+    given = query, key[:, :, :2], value[:, :, :2], 0.3, mask, None
+    try:
+        pairs = zip(_flash(*given), _portable(*given), strict=True)
+        return all(ours.allclose(plain, atol=1e-4) for ours, plain in pairs)
+    except (AttributeError, RuntimeError, TypeError, ValueError):
+        return False
 
 
 def _flash(
     query: Tensor, key: Tensor, value: Tensor, scale: float, mask: Tensor | None, cap: float | None
 ) -> tuple[Tensor, Tensor]:
-    """Attention over (batch, tokens, heads, features), and the log of each softmax's sum."""
-    assert _FLASH and not cap
+    """Attend over (batch, tokens, heads, features), and give each softmax's log-sum too."""
+    # This is the kernel behind `scaled_dot_product_attention`, which does not return that sum.
+    kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
     inputs = (tensor.transpose(1, 2) for tensor in (query, key, value))
-    output, mass = _FLASH(*inputs, attn_mask=mask, scale=scale)
+    output, mass = kernel(*inputs, attn_mask=mask, scale=scale)
     return output.transpose(1, 2), mass.transpose(1, 2)
 
 
 def _portable(
     query: Tensor, key: Tensor, value: Tensor, scale: float, mask: Tensor | None, cap: float | None
 ) -> tuple[Tensor, Tensor]:
-    """The same from plain operations, for any device, and with Gemma 2's soft cap."""
+    """Do the same with plain operations, for any device, and with Gemma 2's soft cap."""
     grouped = query.unflatten(2, (key.shape[2], -1)).float() * scale  # heads may share their keys
     scores = torch.einsum("bqhgf,bkhf->bhgqk", grouped, key.float())
     if cap:

@@ -12,7 +12,7 @@ from calibkit.calibration import Scores, States
 from calibkit.errors import CalibkitError, NoRoomError
 from calibkit.files import fingerprint
 from calibkit.models.local.packing import PackedEngine, can_pack
-from calibkit.models.local.plain import Reader, Rows, out_of_memory
+from calibkit.models.local.plain import ForwardPass, Rows, out_of_memory
 from calibkit.models.local.reuse import ReusingEngine
 from calibkit.models.local.states import layer_outputs, pooled, watching
 from calibkit.models.local.tokens import SAMPLE, Encoder, Request, read_chat
@@ -63,8 +63,8 @@ class LocalModel:
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(self.load_again, chat=bool(self.chat)), ()
 
-    def as_record(self) -> dict[str, Any]:
-        """Describe the model in plain values, from which `from_record` loads it again."""
+    def describe(self) -> dict[str, Any]:
+        """Describe the model in plain values, from which `load_described` loads it again."""
         return {"name": self.name, **self.settings}
 
     def as_chat(self) -> Self:
@@ -106,7 +106,7 @@ class LocalModel:
         self,
         contexts: Sequence[str | Turns],
         continuations: Sequence[str],
-        work: Callable[[Reader, list[Request]], list[tuple[float, Any]]],
+        work: Callable[[ForwardPass, list[Request]], list[tuple[float, Any]]],
         watch: Callable[[Request], Request] = lambda request: request,
     ) -> tuple[Scores, list[Any]]:
         """The scores, and the states that `work` gives for each context's first request."""
@@ -123,12 +123,12 @@ class LocalModel:
             states += [state for _, state in found[::width]]
         return np.reshape(totals, (-1, width))[:, : len(continuations)], states
 
-    def _sum(self, read: Reader, requests: list[Request]) -> list[tuple[float, Any]]:
+    def _sum(self, read: ForwardPass, requests: list[Request]) -> list[tuple[float, Any]]:
         """Each continuation's log-probability, with no states."""
         return [(total, None) for total in _totals(self._read(read, requests), requests)]
 
     def _sum_and_pool(
-        self, after: int, read: Reader, requests: list[Request]
+        self, after: int, read: ForwardPass, requests: list[Request]
     ) -> list[tuple[float, Any]]:
         """Give each continuation's log-probability, and the hidden states where they are wanted."""
         with layer_outputs(self.engine.network) as outputs:
@@ -155,7 +155,11 @@ class LocalModel:
         return answers
 
     def _continue(
-        self, first: Sequence[FirstToken], max_tokens: int, read: Reader, requests: list[Request]
+        self,
+        first: Sequence[FirstToken],
+        max_tokens: int,
+        read: ForwardPass,
+        requests: list[Request],
     ) -> list[list[str]]:
         answers = [[[choose(row)] for choose in first] for row in self._next(read, requests)]
         going = [(r.tokens, a) for r, mine in zip(requests, answers, strict=True) for a in mine]
@@ -175,13 +179,16 @@ class LocalModel:
             for mine in answers
         ]
 
-    def _next(self, read: Reader, requests: list[Request]) -> list[Scores]:
+    def _next(self, read: ForwardPass, requests: list[Request]) -> list[Scores]:
         log_probs, _, where, _ = self._read(read, requests)
         rows = log_probs.cpu().numpy()
         return [rows[row] for (row,) in where]
 
     def _each(
-        self, requests: list[Request], more: int, work: Callable[[Reader, list[Request]], list[T]]
+        self,
+        requests: list[Request],
+        more: int,
+        work: Callable[[ForwardPass, list[Request]], list[T]],
     ) -> list[T]:
         """`work` on each of the engine's batches, which shrink if memory runs out.
 
@@ -214,7 +221,7 @@ class LocalModel:
                 self.engine.halvings += 1
         return [found[index] for index in range(len(requests))]
 
-    def _read(self, read: Reader, requests: list[Request]) -> Rows:
+    def _read(self, read: ForwardPass, requests: list[Request]) -> Rows:
         """A pass, with log-probabilities in place of its logits."""
         found = read(requests)
         rows = found.logits.float()

@@ -1,7 +1,8 @@
 """Float32 matrix products through oneDNN, on the processors where it is the faster library.
 
 The public ways to reach it (`conv2d`, `to_mkldnn`) rearrange the weights at every call and are
-slower, so this file uses the operator that `torch.compile` uses. Without it, nothing is changed.
+slower, so this file uses the operator that `torch.compile` uses. It is private, so it is
+checked at first use. If it is missing or gives other results, torch's public operators do the work.
 """
 
 import ctypes
@@ -24,17 +25,17 @@ for _variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
 def linear(
     rows: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none", kind: str = ""
 ) -> Any:
-    """`torch.nn.functional.linear`, and in the same pass the activation that `then` names."""
+    """Compute `torch.nn.functional.linear`, and in the same pass the activation `then`."""
     return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, then, [], kind)
 
 
 def processor() -> Any:
-    """The processor's name and instruction sets, as far as this torch tells them."""
+    """Give the processor's name and instruction sets, as far as this torch tells them."""
     return getattr(torch.cpu, "get_capabilities", dict)()
 
 
 def suits(tensor: Tensor) -> bool:
-    """Whether products with this tensor should go through oneDNN."""
+    """Say whether products with this tensor should go through oneDNN."""
     return tensor.device.type == "cpu" and tensor.dtype == torch.float32 and is_faster()
 
 
@@ -43,15 +44,30 @@ def is_faster() -> bool:
     """Time both routes, for about 30 ms. oneDNN wins on AMD, for which MKL is not tuned."""
     if "Intel" in processor().get("cpu_name", ""):  # a busy moment must not make these slower
         return False
-    rows, weight, best = torch.ones(256, 768), torch.ones(768, 768), [float("inf")] * 2
-    try:
-        for index, product in [*enumerate([nn.functional.linear, linear])] * 8:
-            start = time.perf_counter()
-            product(rows, weight)
-            best[index] = min(best[index], time.perf_counter() - start)
-    except (AttributeError, RuntimeError):
+    if not _agrees():
         return False
+    rows, weight, best = torch.ones(256, 768), torch.ones(768, 768), [float("inf")] * 2
+    for index, product in [*enumerate([nn.functional.linear, linear])] * 8:
+        start = time.perf_counter()
+        product(rows, weight)
+        best[index] = min(best[index], time.perf_counter() - start)
     return best[1] < 0.9 * best[0]
+
+
+def _agrees() -> bool:
+    """Check each use that we make of the private operators against the public ones."""
+    rows, weight, bias = torch.arange(96.0).sin().reshape(3, 4, 8).unbind()
+    plain = nn.functional.linear(rows, weight, bias := bias[:, 0].contiguous())
+    gelu, silu = nn.functional.gelu(plain, approximate="tanh"), nn.functional.silu(plain)
+    try:
+        layer = Linear(weight, bias)
+        ours = [linear(rows, weight, bias), layer(rows, "gelu", "tanh"), layer(rows, "swish")]
+        ours.append(layer.times(rows, plain))
+        return bool(
+            torch.stack(ours).allclose(torch.stack([plain, gelu, silu, plain**2]), atol=1e-4)
+        )
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 class Linear(nn.Module):
@@ -66,7 +82,7 @@ class Linear(nn.Module):
         return linear(rows, self.matrix, self.bias, then, kind)
 
     def times(self, rows: Tensor, factor: Tensor) -> Any:
-        """The layer's output multiplied by `factor`, in the same pass over memory."""
+        """Multiply the layer's output by `factor`, in the same pass over memory."""
         return torch.ops.mkldnn._linear_pointwise(rows, factor, self.matrix, self.bias, "mul")
 
 

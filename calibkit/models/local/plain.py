@@ -28,8 +28,10 @@ class Rows(NamedTuple):
     """For each request, where its last tokens are among all those of the pass."""
 
 
-Reader = Callable[[Sequence[Request]], Rows]
-Batch = tuple[list[int], Reader]
+ForwardPass = Callable[[Sequence[Request]], Rows]
+"""Runs the network on some requests of one batch."""
+
+Batch = tuple[list[int], ForwardPass]
 """Some requests, by their indices, and the function that runs them."""
 
 Line = tuple[int, ...]

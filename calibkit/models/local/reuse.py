@@ -14,9 +14,9 @@ import torch
 from calibkit.errors import warn
 from calibkit.models.local.plain import (
     Batch,
+    ForwardPass,
     Line,
     PlainEngine,
-    Reader,
     Rows,
     by_length,
     lines_of,
@@ -38,7 +38,7 @@ SHORTEST = 8
 
 
 class Past(NamedTuple):
-    """Lines of one length that have run, and the network's cache after them."""
+    """A batch of token sequences of equal length, with the key-value cache that they produced."""
 
     lines: list[Line]
     cache: Any
@@ -114,10 +114,10 @@ class ReusingEngine(PlainEngine):
 
         lines = lines_of([requests[index] for index in indices])
         for group in by_length(dict(zip(indices, lines, strict=True)), fits):
-            yield group, self._reader(past, grows=more > 0)
+            yield group, self._pass_from(past, grows=more > 0)
 
-    def _reader(self, first: Past, grows: bool) -> Reader:
-        """Make a reader that goes on from `first` or, if it `grows`, from its own last pass."""
+    def _pass_from(self, first: Past, grows: bool) -> ForwardPass:
+        """Make a pass that goes on from `first` or, if it `grows`, from its own last pass."""
         latest = first
 
         def read(requests: Sequence[Request]) -> Rows:
@@ -169,7 +169,7 @@ class ReusingEngine(PlainEngine):
 
     def _difference(self, tokens: list[int], start: int) -> str:
         """Say how far several new tokens, and then a single one, differ from a whole pass."""
-        read = self._reader(self._prefix(tokens[:start]), grows=True)
+        read = self._pass_from(self._prefix(tokens[:start]), grows=True)
         other = [*tokens[:-2], int(not tokens[-2])]  # a second line, as in a real batch
         several, single = read([Request(other), Request(tokens[:-1], 3)]), read([Request(tokens)])
         ours = torch.cat([several.logits[several.where[1]], single.logits]).float().log_softmax(-1)
@@ -180,8 +180,10 @@ class ReusingEngine(PlainEngine):
         return f"changes scores by {gap:.2g}" if not gap <= allowed else ""
 
 
-def _bytes_of(cache: object) -> int:
-    """Measure any kind of cache, by the tensors that a copy of it goes through."""
-    copied: dict[int, Any] = {}
-    copy.deepcopy(cache, copied)
-    return sum(one.nbytes for one in copied.values() if isinstance(one, torch.Tensor))
+def _bytes_of(part: Any) -> int:
+    """Measure any kind of cache, by the tensors in its attributes, lists and dictionaries."""
+    if isinstance(part, torch.Tensor):
+        return int(part.nbytes)
+    inside = vars(part) if hasattr(part, "__dict__") and not callable(part) else part
+    inside = list(inside.values()) if isinstance(inside, dict) else inside
+    return sum(map(_bytes_of, inside)) if isinstance(inside, list | tuple) else 0

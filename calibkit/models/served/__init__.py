@@ -57,7 +57,7 @@ class ServedModel:
             "hidden states need a local model."
         )
 
-    def as_record(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, Any]:
         """Describe the model in plain values, with its reply to a fixed request, but no key."""
         where = {"name": self.name, "base_url": self._server.url, "revision": self._revision}
         return where | {"chat": bool(self.chat), "reply": self._reply}

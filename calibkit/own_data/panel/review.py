@@ -13,8 +13,8 @@ from calibkit.errors import counted
 from calibkit.lessons.widgets.panel import View, attempt, menu, paragraph, tabled, text_box
 from calibkit.own_data.classify import Classified
 from calibkit.own_data.dataset import Dataset
-from calibkit.own_data.record import identity
 from calibkit.own_data.working import Work, WorkingFile
+from calibkit.tables.record import identity
 
 LISTED_ROWS, SHOWN_ROWS, SHOWN_CHARACTERS = 10, 200, 300
 DOUBTFUL, SAMPLE, CHOSEN = "the most doubtful rows", "the random sample", "the rows I have labelled"

@@ -18,7 +18,7 @@ from typing import Any
 import ipywidgets
 
 from calibkit.errors import CalibkitError, counted, some
-from calibkit.files import PathLike, data_path, replacing
+from calibkit.files import PathLike, data_path, ignored_folder, replacing
 from calibkit.lessons import plots
 from calibkit.lessons.widgets.panel import (
     Panel,
@@ -35,17 +35,17 @@ from calibkit.own_data import TableJob, columns
 from calibkit.own_data.classes import named_classes
 from calibkit.own_data.classify import Classified
 from calibkit.own_data.dataset import read_dataset
+from calibkit.own_data.options import load_for
 from calibkit.own_data.output import classify
 from calibkit.own_data.panel import review, transfer
 from calibkit.own_data.panel.controls import FOUND, Log, in_controls, make_controls
 from calibkit.own_data.prompter import Prompter
-from calibkit.own_data.record import identity
 from calibkit.own_data.report import write_report
 from calibkit.own_data.returned import returned
 from calibkit.own_data.summary import summary
 from calibkit.own_data.working import FOLDER, UPLOADS, Settings, WorkingFile, sheet_of
 from calibkit.tables import Table, load_table
-from calibkit.tables.places import ignored_folder
+from calibkit.tables.record import identity
 from calibkit.tables.write import keeps_workbook
 
 _KIND_OF = dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), ".xlsx") | {".tsv": ".tsv"}
@@ -207,6 +207,7 @@ class TablePanel(Panel):
             if settings.get("header", header := self.controls["header"].value) != header:
                 self.set(header=settings["header"])
                 table = self._load()
+        self._table = table
         self._offer(table.header, settings)
         rows = counted(len(table.rows), "row")
         return View(f"{table.name} has {rows}, and the columns {some(table.header, 20)}.")
@@ -228,28 +229,29 @@ class TablePanel(Panel):
         return {name: value for name, value in values.items() if value not in (None, "", FOUND)}
 
     def _load(self) -> Table:
-        return load_table(self._file, *map(self._flags().get, _READING))
+        reading = {name: value for name, value in self._flags().items() if name in _READING}
+        return load_for(TableJob(self._file, **reading), self._file, reading.get("sheet"))
 
     def _state(self) -> object:
-        """All that decides a result."""
+        """Collect all that decides a result."""
         changed = self._file.stat().st_mtime_ns if os.path.isfile(self._file) else None
         choices = self.work.read().choices if self.work else []
         controls = [control.value for control in self.controls.values()]
         return changed, controls, [(c.text, c.label, c.given, c.edit or "") for c in choices]
 
     def _job(self) -> tuple[Prompter, WorkingFile, dict[str, Any]]:
-        """The input's job with the labels that were chosen here, its working file and its flags."""
+        """Make the input's job with the labels chosen here, and give its working file and flags."""
         self.output.value = self._describe().html()
         assert self.work
-        table, flags, work = self._load(), self._flags(), self.work.read()
+        table, flags, work = self._table, self._flags(), self.work.read()
         named = named_classes(flags.get("labels"))
-        if named and not returned(table) and not columns.may_have_labels(table, named):
+        if named and not returned(replace(table)) and not columns.may_have_labels(table, named):
             flags.setdefault("label_column", "none")
         if table.delimiter in ";|":
             flags["separator"] = table.delimiter  # so that it opens in the Excel that saved it
         path = self._file.absolute()
         job = TableJob(path, examples=path, model=self.model, log=Log(self.notes), **flags)
-        data = read_dataset(job, work.amend)
+        data = read_dataset(job, work.amend, table)
         # New labels would change the draw of examples, and then every text would be scored again.
         if work.choices and all(work.settings.get(n) == self.controls[n].value for n in _FRESH):
             pool = {identity(one.values): one for one in data.pool}

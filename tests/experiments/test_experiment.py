@@ -1,0 +1,157 @@
+"""`experiment`: the recorded runs if they match, and otherwise a real sweep."""
+
+import shutil
+import subprocess
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from calibkit import CalibkitError, experiment, load_results, load_task, sweep, tasks
+from calibkit.experiments import budget, load_recorded, recorded, runs
+from calibkit.experiments.design import Design
+from calibkit.files import data_path
+from calibkit.lessons import findings, widgets
+
+
+class Ran(Exception):
+    pass
+
+
+@pytest.fixture
+def no_model(monkeypatch, tmp_path):
+    """Loading a model raises `Ran`, and there are no datasets."""
+
+    def load(*arguments, **options):
+        raise Ran
+
+    monkeypatch.setattr(recorded, "as_model", load)
+    monkeypatch.setenv("CALIBKIT_DATA_MIRROR", str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "task, design",
+    [
+        ("sst2", {"seeds": [4, 1], "orders": 24}),
+        ("sst2", {"seeds": 2, "patterns": "all"}),
+        ("sst2", {"seeds": 1, "formats": "several"}),
+        ("dbpedia", {"seeds": range(3), "shots": [0, 4], "formats": "whole_words"}),
+        ("lama", {"seeds": 0, "shots": 1, "formats": "all"}),
+    ],
+)
+def test_the_runs_found_are_those_that_a_sweep_would_make(mirror, smol, monkeypatch, task, design):
+    planned = Design(test_size=200, **design).runs(load_task(task), False, False, smol)
+    monkeypatch.setenv("CALIBKIT_DATA_MIRROR", "no such folder")
+    monkeypatch.setattr(recorded, "as_model", None)
+    for model in (smol, smol.name):
+        found = experiment(task, model, calibration="none", **design)
+        assert list(found["key"]) == [run.record["key"] for run in planned]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model": "someone/SmolLM2-135M"},
+        {"revision": "main"},
+        {"dtype": "bfloat16"},
+        {"chat": True},
+        {"base_url": "http://127.0.0.1:1/v1"},
+        {"test_size": 100},
+        {"seeds": [0, 99]},
+        {"content_free": "nothing"},
+        {"calibration": "domain", "shots": 16},
+        {"estimators": {"mine": None}},
+    ],
+    ids=str,
+)
+def test_any_other_choice_never_gets_the_recorded_runs(no_model, change):
+    assert len(experiment("sst2", seeds=0)) == 2
+    with pytest.raises(Ran):
+        experiment("sst2", **{"seeds": 0} | change)
+
+
+@pytest.mark.parametrize(
+    "task, file, old, new",
+    [
+        ("sst2", "tasks/sst2.toml", "Sentiment:", "Mood:"),
+        ("mit_genre", "tasks/mit_genre.toml", "max_tokens = 5", "max_tokens = 6"),
+        ("mit_genre", "tasks/mit_genre.toml", "max_tokens = 5", "max_tokens = 5\ntop_k = 7"),
+        ("mit_genre", "tasks/mit_genre.toml", 'slot = "Genre"', 'slot = "Actor"'),
+        ("sample_reviews", "samples/reviews_test.csv", " the ", " a "),
+        ("sample_reviews", "samples/reviews_train.csv", "Positive", "Negative"),
+    ],
+)
+def test_an_edited_task_never_gets_the_recorded_runs(
+    no_model, tmp_path, monkeypatch, task, file, old, new
+):
+    for folder in ("tasks", "samples"):
+        shutil.copytree(data_path(folder), tmp_path / folder)
+    monkeypatch.setattr(tasks, "data_path", tmp_path.joinpath)
+    design = {"seeds": 0, "patterns": "PPPN" if "sample" in task else ()}
+    assert len(experiment(task, **design)) == 2
+    (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new))
+    with pytest.raises(Ran):
+        experiment(task, **design)
+
+
+@pytest.mark.parametrize("name", ["shot", "seed", "template"])
+def test_an_unknown_argument_is_refused(no_model, name):
+    with pytest.raises(CalibkitError, match=f"Unknown argument of experiment, '{name}'"):
+        experiment("sst2", **{name: 8})
+
+
+def test_out_takes_the_runs_whether_or_not_they_are_recorded(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = [experiment("sst2", seeds=0, out="runs.jsonl")]
+    found.append(experiment("sample_reviews", tiny, seeds=0, test_size=50, out="runs.jsonl"))
+    assert load_results("runs.jsonl")["key"].tolist() == pd.concat(found)["key"].tolist()
+    assert set(found[1]["n"]) == {50} and not (tmp_path / "my_runs").exists()
+
+
+def test_other_runs_are_announced_cut_down_kept_and_ignored(tiny, tmp_path, monkeypatch, capsys, stop_scoring):
+    monkeypatch.chdir(tmp_path)
+    design = {"seeds": range(10), "orders": 24}
+    first = experiment("sample_reviews", tiny, **design)
+    assert "The 18 runs of up to 40 test rows should take about" in capsys.readouterr().err
+    same = sweep("sample_reviews", model=tiny, seeds=[0, 1, 2], orders=6, test_size=40)
+    assert first[["key", "correct"]].equals(same[["key", "correct"]])
+    assert set(experiment("sample_reviews", tiny, size="full", seeds=0)["n"]) == {120}
+    stop_scoring()
+    assert list(experiment("sample_reviews", tiny, **design)["correct"]) == list(first["correct"])
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    assert b"my_runs" not in subprocess.check_output(["git", "status", "--porcelain"])
+    with pytest.raises(CalibkitError, match="Unknown size"):
+        experiment("sample_reviews", tiny, size="huge")
+
+
+def test_the_quick_size_never_cuts_what_is_compared():
+    asked = Design(shots=[0, 4, 16], seeds=range(9), formats="all", orders=24)
+    assert asdict(budget.quick(asked)) == asdict(asked) | {"seeds": [0, 1, 2], "orders": 6}
+
+
+def test_a_task_of_four_classes_gets_patterns_formats_and_explorables(tiny):
+    task, small = load_task("sample_news"), {"model": tiny, "seeds": 0, "test_size": 12}
+    patterns = sweep(task, patterns="all", **small)
+    assert set("".join(patterns["pattern"])) == {"W", "T"} and patterns["pattern"].nunique() == 16
+    formats = sweep(task, formats="several", shots=1, **small)
+    assert len({record["template"] for record in formats["record"]}) == 5
+    data, run = widgets.calibrated_threshold(patterns).data, patterns.iloc[-1]
+    pair = run["proba"][np.isin(run["gold"], (0, 3))]
+    shown = data["runs"]["1111"]
+    assert list(np.greater(shown["positive"], shown["content_free"][0])) == list(
+        pair[:, 3] > pair[:, 0]
+    )
+
+
+def test_the_fitted_weights_are_those_that_made_the_answers():
+    patterns = load_recorded("smollm2-135m/patterns", calibration="none").query("seed == 0")
+    labels = np.array([record["examples"][0]["labels"] for record in patterns["record"]])
+    counts = 20 + labels @ [10, 10, 10, 80]
+    made = patterns.assign(
+        predicted=pd.Series([np.arange(200) < n for n in counts], patterns.index)
+    )
+    made = findings.bias_measures(made)
+    assert list(findings.position_weights(made).loc[0]) == pytest.approx([0.05, 0.05, 0.05, 0.4])
+    found = findings.label_biases(made)
+    assert [one.value for one in found.values()] == pytest.approx([0.55, 0.05, 0.35])

@@ -42,7 +42,7 @@ def warn(message: str | None) -> None:
 
 
 def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> CalibkitError:
-    """The error for a name that is not among the `known` ones."""
+    """Make the error for a name that is not among the `known` ones."""
     choices = list(known)
     close = get_close_matches(str(name), choices, n=1)
     guess = f" Did you mean {close[0]!r}?" if close else ""
@@ -50,7 +50,7 @@ def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> Ca
 
 
 def whole_number(name: str, value: object, least: int, most: int = 2**32 - 1) -> int:
-    """The value of the argument `name`, if it is a whole number in range."""
+    """Give the value of the argument `name`, or refuse it unless it is a whole number in range."""
     if not isinstance(value, Integral) or int(value) < least:
         raise CalibkitError(f"{name} takes whole numbers of {least} or more, not {value!r}.")
     if int(value) > most:
@@ -70,7 +70,7 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
 
 
 def counted(count: int, noun: str) -> str:
-    """As in "1 row" and "2,000 rows"."""
+    """Write a count with its noun, as in "1 row" and "2,000 rows"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 

@@ -22,6 +22,7 @@ from calibkit.errors import CalibkitError, some, unknown, warn, whole_number
 from calibkit.files import PathLike
 from calibkit.models import Model, as_model, require_generation
 from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt
+from calibkit.scoring import CalibratedPrompt  # noqa: F401 - saved estimators name it here
 
 
 class NotFitted(CalibkitError, NotFittedError):

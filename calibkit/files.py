@@ -17,23 +17,23 @@ PathLike = str | os.PathLike[str]
 
 
 def data_path(*parts: str) -> Path:
-    """A path under `data/`: inside an installed package, or beside it in a checkout."""
+    """Give a path under `data/`: inside an installed package, or beside it in a checkout."""
     package = Path(__file__).parent
     return (package if (package / "data").is_dir() else package.parent).joinpath("data", *parts)
 
 
 def cache_path(name: str) -> Path:
-    """A folder for files that can be fetched or computed again."""
+    """Give a folder for files that can be fetched or computed again."""
     return Path(os.environ.get("CALIBKIT_CACHE") or user_cache_dir("calibkit"), name)
 
 
 def fingerprint(value: object) -> str:
-    """A short, stable hash of anything that JSON can hold."""
+    """Hash anything that JSON can hold. The hash is short, and the same on every machine."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
 
 
 def digest(path: Path) -> str:
-    """A hash of a file's bytes."""
+    """Hash a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -66,12 +66,12 @@ def scratch_beside(target: Path) -> Path:
 
 
 def name_of(path: PathLike) -> str:
-    """A file's name as text, even if its bytes are not UTF-8."""
+    """Give a file's name as text, even if its bytes are not UTF-8."""
     return os.fsencode(Path(path).name).decode(errors="replace")
 
 
 def cannot_write(path: PathLike, error: OSError) -> CalibkitError:
-    """The error for a failed write."""
+    """Make the error for a failed write."""
     return CalibkitError(
         f"Cannot write {path}: {error.strerror or error}. Check that the folder exists and has "
         "room, and that no other program has the file open."

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 from calibkit import TableJob, read_table
-from calibkit.models.local.model import LocalModel
 from calibkit.tables import write_table
 
 OURS = ["predicted", "confidence", "p_bad", "p_good", "final", "final_source", "review_rank"]

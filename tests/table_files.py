@@ -44,10 +44,10 @@ def book(**sheets):
     return file.getvalue()
 
 
+TABLE = [HEADER, *ROWS]
 CLEAN = delimited(TABLE)
 
 
-TABLE = [HEADER, *ROWS]
 RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
 WRAPPED = [[delimited([row]).removesuffix("\n")] for row in TABLE]
 WAYS = {

@@ -21,11 +21,10 @@ from calibkit import (
     FewShotClassifier,
     FewShotGenerator,
     load_task,
-    models,
 )
 from calibkit.models.local import hub
 from calibkit.scoring import Scorer
-from tests.parts import save_tiny, save_tiny
+from tests.parts import save_tiny
 
 TEXTS = ["Dull.", "Fun.", "A mess.", "Lovely.", "Too long.", "A joy."]
 Y = ["bad", "good"] * 3

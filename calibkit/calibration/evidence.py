@@ -233,7 +233,7 @@ class Evidence:
         raise MissingEvidence(str(unknown("evidence", name, [*FIELDS, "score", "has"])))
 
     def _compute(self, name: str, compute: Callable[[Any], Any]) -> Any:
-        """`StoredEvidence` overrides this, and looks the array up instead."""
+        """Compute an array. `StoredEvidence` looks it up instead."""
         return compute(self)
 
     @cached_property

@@ -23,7 +23,7 @@ STARTS = 10
     takes_prior=True,
 )
 def domain(evidence: Evidence) -> Transform:
-    """As `contextual`, on texts of random words from the data."""
+    """Divide as `contextual` does, by the probabilities of texts of random words from the data."""
     return Divide(logsumexp(evidence.random_words, axis=0), evidence.class_prior)
 
 
@@ -51,7 +51,7 @@ def prior(evidence: Evidence) -> Transform:
 
 
 def offsets_for(scores: Scores, mix: Proba | None = None, rounds: int = 2000) -> Scores:
-    """The b for which softmax(scores + b) averages to `mix`, which is even by default."""
+    """Find the b for which softmax(scores + b) averages to `mix`, which is even by default."""
     odds, factors = softmax(scores, axis=1) + 1e-200, np.ones(scores.shape[1])
     target = factors / len(factors) if mix is None else mix
     for _ in range(rounds):
@@ -69,7 +69,7 @@ def offsets_for(scores: Scores, mix: Proba | None = None, rounds: int = 2000) ->
     assumes_even_mix=True,
 )
 def prototypical(evidence: Evidence) -> Transform:
-    """A Gaussian for each class, fitted to the unlabelled scores."""
+    """Fit a Gaussian for each class to the unlabelled scores."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.mixture import GaussianMixture
 
@@ -118,7 +118,7 @@ def leave_one_out(evidence: Evidence) -> Transform:
     needs=("spare_hidden", "spare_labels"),
 )
 def hidden(evidence: Evidence) -> Transform:
-    """The nearest class centroid of the last hidden state."""
+    """Choose the class whose centroid is nearest to the last hidden state."""
     states, labels = evidence.spare_hidden, evidence.spare_labels
     centroids = np.array([states[labels == label].mean(axis=0) for label in np.unique(labels)])
     return Centroids(centroids)

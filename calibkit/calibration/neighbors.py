@@ -84,7 +84,7 @@ def _mixes(classes: int) -> list[Array | None]:
 def _cluster(
     z: Array, smooth: Array, features: Array, points: Array, mix: Array | None
 ) -> tuple[Array, Array, Array]:
-    """Each text's class shares, held to `mix`, and the linear rule on `points` that gives them."""
+    """Fit each text's class shares, held to `mix`, and the linear rule that gives them."""
 
     def offsets(logits: Array) -> Array:
         return 0 * logits[0] if mix is None else offsets_for(logits, mix, MIX_ROUNDS)
@@ -112,7 +112,10 @@ def spread(z: Array, features: Array) -> Array:
 
 
 def gaussians(points: Array, shares: Array, ridge: float) -> tuple[Array, Array, Array]:
-    """A Gaussian for each class, with one covariance: its linear rule, and that covariance."""
+    """Fit a Gaussian for each class, with one covariance.
+
+    Give its linear rule and that covariance.
+    """
     sizes = shares.sum(axis=0) + 1e-9
     means = shares.T @ points / sizes[:, None]
     within = (points.T @ points - means.T * sizes @ means) / len(points)
@@ -122,7 +125,7 @@ def gaussians(points: Array, shares: Array, ridge: float) -> tuple[Array, Array,
 
 
 def log_likelihood(points: Array, shares: Array) -> float:
-    """The mean log-density of the points under that mixture, up to a constant."""
+    """Give the mean log-density of the points under that mixture, up to a constant."""
     weights, bias, covariance = gaussians(points, shares, ridge=0.02)
     classes = logsumexp(points @ weights + bias, axis=1, b=shares.mean(axis=0))
     distance = (points * np.linalg.solve(covariance, points.T).T).sum(axis=1)

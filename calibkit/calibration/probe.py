@@ -77,7 +77,7 @@ def auto(evidence: Evidence) -> Transform:
 
 
 def _has_more(evidence: Evidence) -> bool:
-    """Whether any labelled row lies beyond the prompt."""
+    """Say whether any labelled row lies beyond the prompt."""
     return len(evidence.labelled_labels) > len(evidence.example_labels)
 
 
@@ -125,7 +125,7 @@ class Probe:
 
     @staticmethod
     def _similarity_to(states: States) -> Similarity:
-        """The weighted mean cosine of the states, standardised over the labelled rows."""
+        """Measure similarity by the weighted mean cosine of the standardised states."""
         mean, std = states.mean(axis=0), states.std(axis=0)
 
         def embed(rows: States) -> Array:
@@ -167,7 +167,7 @@ def held_out_proba(calibrator: Calibrator) -> Proba | None:
 
 
 def testable(evidence: Evidence) -> np.ndarray:
-    """Which labelled rows are a fair test when left out.
+    """Say which labelled rows are a fair test when they are left out.
 
     The prompt gives its examples' answers away, and rows that were labelled for being doubtful are
     harder than the rest. And if the label words are not scored, a class whose only label is left
@@ -180,7 +180,7 @@ def testable(evidence: Evidence) -> np.ndarray:
 
 
 def temperature(scores: Scores, labels: np.ndarray) -> float:
-    """What to divide left-out scores by, so that their softmax is as confident as it is right.
+    """Find the temperature at which the left-out scores are as confident as they are right.
 
     A prior keeps it near the usual value, or a few rows that are all right would claim certainty.
     """

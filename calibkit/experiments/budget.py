@@ -17,7 +17,7 @@ QUICK_ROWS, QUICK_SEEDS, QUICK_ORDERS = 40, 3, 6
 
 
 def quick(design: Design) -> Design:
-    """The design with no more than the quick size's example sets and orders."""
+    """Cut a design down to the quick size's example sets and orders."""
     return replace(
         design, seeds=design.seeds[:QUICK_SEEDS], orders=min(design.orders, QUICK_ORDERS)
     )
@@ -35,7 +35,7 @@ def tokens(design: Design, tasks: Sequence[Task], model: Model) -> float:
 
 
 def duration(design: Design, tasks: Sequence[Task], model: Model) -> str:
-    """A sentence on the size of the work, and on its time at the speed of a short trial."""
+    """Say how much work there is, and how long it would take at the speed of a short trial."""
     trial = [f"{number}: " + "a few words " * 10 for number in range(16)]
     model.log_probs(["A first call is slow"], [" a"])
     start = time.perf_counter()
@@ -51,7 +51,7 @@ def duration(design: Design, tasks: Sequence[Task], model: Model) -> str:
 
 
 def _row_length(task: Task, model: Model) -> float:
-    """The tokens of an average row, with its answer or all its labels."""
+    """Give the tokens of an average row, with its answer or all its labels."""
     prompt = replace(next(iter(task.formats["default"].values())), instruction="")
     words = [f" {word}" for synonyms in prompt.words.values() for word in synonyms]
     rows = model.count_tokens([prompt.render(text) for text in inputs(task.test[:20], prompt)])

@@ -21,7 +21,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 @contextmanager
 def on_cluster(address: str, load: Callable[[], Model]) -> Iterator[Any]:
-    """Only the workers call `load`, so this machine needs no room for the model."""
+    """Run work on a Dask cluster. Only the workers load the model, so it need not fit here."""
     distributed = import_extra("distributed", "cluster", "A sweep on a cluster")
     try:
         if not address:  # given no address, Dask would start a cluster of its own

@@ -163,6 +163,7 @@ class _Setting:
         drawn = {name: getattr(cell, name) for name in ("shots", "seed", "order", "pattern")}
         key = fingerprint([self.key, list(examples.items()), tags, drawn])
         known = {"format_version": FORMAT_VERSION, "key": key, **cell._asdict(), **self._shared}
+        known["fitted"] = False  # until it is scored
         known["examples"] = [
             {"relation": part, "rows": rows, "labels": self._coded(task.train["label"].loc[rows])}
             for part, rows in examples.items()
@@ -178,7 +179,7 @@ class _Setting:
             more = task.prompt(rows, format=cell.format).examples
             known |= {"passed_over": sorted(set(usual) - set(rows))} if rows != usual else {}
         return Job(
-            Run.model_construct(**known, fitted=False), parts, more, task.max_tokens, task.top_k
+            Run.model_construct(set(known), **known), parts, more, task.max_tokens, task.top_k
         )
 
     @cached_property

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse, stats
 
-from calibkit.calibration import Proba, Scores
+from calibkit.calibration import Proba
 
 RESAMPLES = 1000
 Array = NDArray[Any]
@@ -23,34 +23,37 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of(cls, measured: Array) -> "Estimate":
-        """From a measure's values under each row of `resamples`."""
+        """Make an estimate from a measure's values under each row of `resamples`."""
         return cls(measured[0], *np.percentile(measured[1:], [2.5, 97.5]))
 
     def percent(self) -> str:
-        """As in 80% (49% to 94%)."""
+        """Write it in percent, as in 80% (49% to 94%)."""
         return f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%})"
 
     def points(self) -> str:
-        """As in +4.0 (-1.5 to +9.0)."""
+        """Write it in percentage points, as in +4.0 (-1.5 to +9.0)."""
         if np.isnan(self.low):
             return f"{100 * self.value:+z.1f}"
         return "{:+z.1f} ({:+z.1f} to {:+z.1f})".format(*(100 * x for x in self))
 
 
 def resamples(count: int, random: np.random.RandomState) -> Array:
-    """Bootstrap weights. The first row counts everything once, and each other row is a resample."""
+    """Draw bootstrap weights.
+
+    The first row counts everything once, and the others are resamples.
+    """
     drawn = random.multinomial(count, np.full(count, 1 / count), RESAMPLES)
     return np.vstack([np.ones(count), drawn])
 
 
 def class_shares(indices: ArrayLike, classes: int) -> Proba:
-    """Each class's share of some labels or predictions."""
+    """Give each class's share of some labels or predictions."""
     counts = np.bincount(np.asarray(indices, dtype=int), minlength=classes)
     return np.asarray(counts / counts.sum())
 
 
 def accuracy(right: Array) -> Estimate:
-    """The share of True, with Wilson's interval."""
+    """Give the share of True, with Wilson's interval."""
     interval = stats.binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
     return Estimate(float(right.mean()), interval.low, interval.high)
 
@@ -68,7 +71,7 @@ def weighted_f1(gold: Array, predicted: Array, weights: Array) -> Array:
 
 
 def macro_f1(gold: Array, predicted: Array) -> Estimate:
-    """Macro-F1, with a bootstrap over rows."""
+    """Give macro-F1, with an interval from a bootstrap over rows."""
     classes, said = np.union1d(gold, predicted), np.unique(predicted)
     pairs, counts = np.unique([gold, predicted], axis=1, return_counts=True)
     # The bootstrap also draws from one imagined hit and one miss, shared among the classes that
@@ -90,13 +93,13 @@ def macro_f1(gold: Array, predicted: Array) -> Estimate:
 
 
 def mcnemar(first: Array, second: Array) -> float:
-    """The p-value for "both are right equally often". Only rows where they differ count."""
+    """Give the p-value for "both are right equally often". Only rows where they differ count."""
     gains, losses = int((second & ~first).sum()), int((first & ~second).sum())
     return float(stats.binomtest(gains, gains + losses).pvalue) if gains + losses else 1.0
 
 
 def mean(values: ArrayLike, limits: tuple[float, float] = (-1, 1)) -> Estimate:
-    """The mean of independent values, with Student's interval, which a single value lacks.
+    """Give the mean of independent values, with Student's interval, which a single value lacks.
 
     The values are shares or differences of shares by default, so the interval ends at `limits`.
     """
@@ -106,7 +109,7 @@ def mean(values: ArrayLike, limits: tuple[float, float] = (-1, 1)) -> Estimate:
 
 
 def correlation(x: ArrayLike, y: ArrayLike) -> Estimate:
-    """Pearson's r, with Fisher's interval."""
+    """Give Pearson's r, with Fisher's interval."""
     if len(np.unique(x)) < 2 or len(np.unique(y)) < 2:
         return Estimate(np.nan, np.nan, np.nan)
     result = stats.pearsonr(x, y)
@@ -121,7 +124,7 @@ STATISTICS: dict[str, Callable[[Array], Any]] = {
 
 
 def statistics(accuracies: Array, pools: list[Array]) -> Array:
-    """Each of STATISTICS over each pool of runs, averaged over the pools."""
+    """Give each of STATISTICS over each pool of runs, averaged over the pools."""
     found = [[statistic(accuracies[pool]) for statistic in STATISTICS.values()] for pool in pools]
     return np.asarray(np.mean(found, axis=0))
 
@@ -129,7 +132,7 @@ def statistics(accuracies: Array, pools: list[Array]) -> Array:
 def paired_change(
     before: Array, after: Array, groups: ArrayLike, *, within: bool = False
 ) -> dict[str, tuple[float, float, Estimate]]:
-    """Each statistic of the runs' accuracies: before, after, and the change with its interval.
+    """Give each statistic of the runs' accuracies: before, after, and the change with its interval.
 
     `before` and `after` say which rows (columns) each run (row) got right. The bootstrap draws
     test rows, and groups of runs such as the orders of one example set, alike for both.
@@ -157,7 +160,7 @@ def paired_change(
 
 
 def rows_to_check(rest_right: Array) -> int:
-    """How many of the most doubtful predictions hold half of the expected mistakes.
+    """Count the most doubtful predictions that hold half of the expected mistakes.
 
     `rest_right` is the expected accuracy of the others, after checking none, one, two and so on.
     """

@@ -146,7 +146,7 @@ class Run(Mapping[str, Any], BaseModel):
         return getattr(self, key)
 
     def __iter__(self) -> Iterator[str]:  # type: ignore[override]
-        return (key for key in (*vars(self), *(self.model_extra or ())) if key in self)
+        return (key for key in (*Run.model_fields, *(self.model_extra or ())) if key in self)
 
     def __len__(self) -> int:
         return len(self.model_fields_set)

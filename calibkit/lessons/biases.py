@@ -22,7 +22,7 @@ Variants = Callable[[Any], dict[str, Examples]]
 
 
 def label_scores(model: Model, prompt: Prompt, inputs: Iterable[Text]) -> Scores:
-    """Each class's log-probability for each input, before any calibration."""
+    """Give each class's log-probability for each input, before any calibration."""
     texts, scorer = list(inputs), Scorer(model, prompt)
     scorer.check_room(texts)
     return scorer.score(texts)
@@ -66,12 +66,12 @@ def recency_bias(
 
 
 def common_token_bias(model: Model, prompt: Prompt, inputs: Iterable[Text]) -> pd.DataFrame:
-    """Each label word's frequency in English, beside how readily the model says it."""
+    """Give each label word's frequency in English, beside how readily the model says it."""
     return word_table(prompt, label_scores(model, prompt, inputs))
 
 
 def word_table(prompt: Prompt, scores: Scores) -> pd.DataFrame:
-    """The table of `common_token_bias`, from scores."""
+    """Give the table of `common_token_bias`, from scores."""
     words = [synonyms[0] for synonyms in prompt.words.values()]
     columns = {
         "word": words,

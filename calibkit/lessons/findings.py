@@ -96,7 +96,7 @@ def label_biases(runs: pd.DataFrame) -> dict[str, metrics.Estimate]:
 
 
 def label_words(results: pd.DataFrame) -> pd.DataFrame:
-    """For runs of one format: each word's frequency, and its share of labels and predictions."""
+    """Give each label word's frequency, and its share of labels and predictions, in one format."""
     check_alike(results)
     records = [run for run in results.drop_duplicates("key")["record"] if run.fitted]
     scores, gold = (np.concatenate([r[key] for r in records]) for key in ("log_probs", "gold"))
@@ -106,7 +106,7 @@ def label_words(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def common_token_correlation(results: pd.DataFrame) -> metrics.Estimate:
-    """Pearson's r between a label word's log frequency and its share of the predictions."""
+    """Correlate a label word's log frequency with its share of the predictions."""
     words = label_words(results)
     frequency = np.log(words["per million words"].clip(lower=0.01))  # wordfreq knows none rarer
     return metrics.correlation(frequency, words["share of predictions"])
@@ -144,7 +144,7 @@ def thresholds(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def percents(table: pd.DataFrame, *skip: str) -> pd.DataFrame:
-    """The table for reading, with shares as whole percents. `skip` names other fractions."""
+    """Format a table's shares as whole percents. `skip` names columns of other fractions."""
     shown = table.copy()
     for name in table.select_dtypes(float):
         form = "{:z.0f}" if name in skip else "{:z.0%}"
@@ -155,7 +155,7 @@ def percents(table: pd.DataFrame, *skip: str) -> pd.DataFrame:
 def calibration_effect(
     results: pd.DataFrame, by: str, *, within: bool = False, method: str | None = None
 ) -> pd.DataFrame:
-    """Mean, worst case and spread before and after. Runs alike in `by` are resampled together."""
+    """Compare the mean, worst case and spread. Runs that agree in `by` are resampled together."""
     check_alike(results)
     names, fitted = pair_of(results, method), results[results["fitted"]]
     before, after = (fitted[fitted["calibration"] == name] for name in names)
@@ -173,7 +173,7 @@ def calibration_effect(
 def gains(
     results: pd.DataFrame, statistic: str = "mean", method: str | None = None
 ) -> pd.DataFrame:
-    """A row for each cell of a grid that fitted: a statistic before and after, and the gain."""
+    """Give a statistic before and after, and the gain, for each cell of a grid that fitted."""
     before, after = pair_of(results, method)
     cell = ["model", "task", "format", "shots", "design", "setting"]
     table = summarize(results).pivot(index=cell, columns="calibration", values=statistic)
@@ -192,7 +192,7 @@ def run_with_gain(results: pd.DataFrame) -> Run:
 
 
 def by_content_free_input(results: pd.DataFrame, choices: Sequence[str]) -> pd.DataFrame:
-    """Mean accuracy for each choice of input, in the notation of the paper's table."""
+    """Give the mean accuracy for each choice of input, named as in the paper's table."""
     records = list(results[results["fitted"]].drop_duplicates("key")["record"])
 
     def accuracy(choice: str) -> "pd.Series[Any]":
@@ -216,7 +216,7 @@ WITH_MIX = ("contextual", "prior", "neighbors")
 
 
 def load_leaderboard() -> pd.DataFrame:
-    """A row for each run and method. `negative` is SST-2's share of that class, in percent."""
+    """Give a row for each run and method. `negative` is SST-2's share of that class, in percent."""
     runs = _every_method("smollm2-360m/leaderboard", "gpt2/leaderboard")
     large = _every_method("smollm2-1.7b/classes")
     told = []
@@ -237,7 +237,7 @@ def load_leaderboard() -> pd.DataFrame:
 
 
 def load_learning_curve() -> pd.DataFrame:
-    """The recorded accuracy for each task, number of labels, draw and method."""
+    """Give the recorded accuracy for each task, number of labels, draw and method."""
     return pd.read_csv(data_path("results", "learning_curve.csv"))
 
 

@@ -16,13 +16,13 @@ def quoted(topic: str) -> None:
 
 
 def content_free_inputs() -> pd.DataFrame:
-    """The paper's accuracy for each content-free input."""
+    """Give the paper's accuracy for each content-free input."""
     path = data_path("paper", "content_free.csv")
     return pd.read_csv(path, keep_default_na=False, index_col="input").rename_axis(None) / 100
 
 
 def main_table(results: pd.DataFrame, shots: int, *beside: str) -> pd.DataFrame:
-    """Mean accuracy in percent, as "before → after", for our models and the paper's `beside`."""
+    """Tabulate mean accuracy as "before → after", for our models and the paper's `beside`."""
     ours, pair = (
         summarize(results.assign(model=results["model"].map(model_name))),
         list(pair_of(results)),

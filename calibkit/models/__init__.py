@@ -136,7 +136,7 @@ def _check_unchanged(name: str, what: str, then: str | None, now: str) -> None:
 
 @lru_cache(maxsize=1)
 def _load(name: str, revision: str | None, dtype: str, device: str, stamp: object) -> Model:
-    """`stamp` changes with a folder's files, so that a model saved anew is loaded anew."""
+    """Load a local model. `stamp` changes with a folder's files, so a new save is loaded anew."""
     from calibkit.models.local.hub import read_model
 
     model = read_model(name, revision, dtype, device)

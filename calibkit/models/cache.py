@@ -35,7 +35,7 @@ class _BytesOnly(diskcache.Disk):
 
 
 def _sealed(key: str, value: bytes) -> bytes:
-    """A value behind its checksum, since SQLite does not notice a damaged one."""
+    """Put a checksum before a value, since SQLite does not notice a damaged one."""
     return zlib.crc32(key.encode() + value).to_bytes(4) + value
 
 
@@ -55,7 +55,7 @@ class Cache:
             self._disk = name and diskcache.Cache(cache_path(name), disk=_BytesOnly, **options)
 
     def get(self, key: str) -> bytes | None:
-        """What is kept under a key, unless there is nothing or it is damaged."""
+        """Give what is kept under a key, or None if there is nothing or it is damaged."""
         self._used.add(key)
         with self._guarded():
             if self._disk is not None and key not in self._memory:
@@ -123,13 +123,13 @@ class CachedModel:
         return getattr(self._model, name)
 
     def log_probs(self, contexts: Sequence[str], labels: Sequence[str]) -> Scores:
-        """The model's scores."""
+        """Give the model's scores."""
         return self._read(lambda *given: [self._model.log_probs(*given)], contexts, labels)[0]
 
     def _read(
         self, call: Callable[..., Any], contexts: Sequence[str], labels: Sequence[str], *around: str
     ) -> Sequence[Scores]:
-        """The arrays that `call` gives: the scores and, given the texts `around`, the states.
+        """Give the arrays that `call` gives: the scores and, given the texts `around`, the states.
 
         Each array's row has a key of its own, so a call for the scores alone finds them too.
         """

@@ -61,7 +61,7 @@ class TableJob(Options):
     """
 
     def preview(self) -> str:
-        """The exact prompt for the first row that has text."""
+        """Give the exact prompt for the first row that has text."""
         data = read_dataset(self)
         return Prompter(data, self).render(next(values for values in data.inputs if any(values)))
 

@@ -45,19 +45,19 @@ class Classes:
         return {canonical(code): number for number, code in enumerate(self.codes)}
 
     def describe(self, counts: Mapping[int, int]) -> str:
-        """The classes, each with its word if that differs and its number of examples."""
+        """List the classes, each with its word if that differs and its number of examples."""
         pairs = zip(self.codes, self.words, strict=True)
         names = [code if code == word else f"{code} as {word!r}" for code, word in pairs]
         return ", ".join(f"{name} ({counts[number]:,})" for number, name in enumerate(names))
 
 
 def is_no_value(cell: str) -> bool:
-    """Whether a cell is a usual mark for a missing label, unless it is known to be a class."""
+    """Say whether a cell is a usual mark for a missing label, unless it is known to be a class."""
     return bool(_NO_VALUE.fullmatch(key := canonical(cell))) or key in (*_UNCLEAR, "-1")
 
 
 def without_marks(name: str, cells: list[str], named: Collection[str]) -> list[str]:
-    """A label column with blanks for marks such as NA, unless they are `named` as classes."""
+    """Blank the marks such as NA in a label column, unless they are `named` as classes."""
     keys = {cell: canonical(cell) for cell in set(cells)}
     marks = {cell for cell, key in keys.items() if is_no_value(cell) and key not in named}
     if not named:
@@ -78,7 +78,7 @@ def without_marks(name: str, cells: list[str], named: Collection[str]) -> list[s
 
 
 def named_classes(given: GivenLabels | None, known: Sequence[str] = ()) -> set[str]:
-    """The canonical spellings of the classes that the user has given, or else of the `known`."""
+    """Give the canonical names of the classes that were `given`, or else of the `known`."""
     return set(map(canonical, known if given is None else (code for code, _ in _parse(given))))
 
 
@@ -105,7 +105,7 @@ def _check_labels(labels: Collection[str], named: Collection[str]) -> None:
 def find_classes(
     cells: Iterable[str], given: GivenLabels | None, known: Sequence[str] = ()
 ) -> Classes:
-    """The classes of `given`, or else the `known` ones and those in the cells.
+    """Find the classes: those `given`, or else the `known` ones and those in the cells.
 
     Each is in its commonest spelling.
     """
@@ -128,7 +128,7 @@ def find_classes(
     if not 2 <= len(pairs) <= MAX_CLASSES:
         raise CalibkitError(
             f"Found {len(pairs):,} classes ({some([code for code, _ in pairs], 3)}), but between 2 "
-            f"and {MAX_CLASSES} are needed. Check --label-column, or name them with --labels."
+            f"and {MAX_CLASSES} are needed. Check --label-column, or name them all with --labels."
         )
     codes = [spelling.get(canonical(code), code) for code, _ in pairs]
     classes = Classes(codes, [words or [tidy(code.replace("_", " "))] for code, words in pairs])

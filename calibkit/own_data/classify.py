@@ -113,7 +113,7 @@ def predict(prompter: Prompter, rows: list[int], quick: bool) -> Classified:
 
 
 def _stages(prompter: Prompter, labels: int, scores: Scores, proba: Proba) -> dict[str, Array]:
-    """The answers at each stage, so that calibration gets no credit for what labels taught."""
+    """Give the answers at each stage, so that calibration gets no credit for what labels taught."""
     method, stages = prompter.method, {"uncalibrated": scores}
     if labels == len(prompter.shown):
         stages |= {} if method.name == "none" else {"calibrated": proba}

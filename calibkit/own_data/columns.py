@@ -27,7 +27,7 @@ class Columns(NamedTuple):
     label: int | None
 
     def describe(self, table: Table) -> str:
-        """A line that tells the user which were taken."""
+        """Tell the user in one line which columns were taken."""
         texts = some([repr(table.header[index]) for index in self.fields])
         labels = (
             "no label column" if self.label is None else f"labels from {table.header[self.label]!r}"
@@ -44,7 +44,7 @@ def choose(
     back: Returned | None,
     old: Returned | None,
 ) -> tuple[Columns, Columns]:
-    """The columns of the input `table`, and of the `source` of examples, which may be the same.
+    """Choose the columns of the input `table` and of the `source` of examples.
 
     `back` and `old` are their records, if they are outputs of ours.
     """
@@ -77,12 +77,12 @@ def choose(
 
 
 def is_none(table: Table, label: str | int | None) -> bool:
-    """Whether the user has said that no column holds labels."""
+    """Say whether the user has said that no column holds labels."""
     return str(label).casefold() == "none" and label is not None and find(table, label) is None
 
 
 def find(table: Table, wanted: str | int) -> int | None:
-    """A column by its name, in any letter case, or else by its number from 1."""
+    """Find a column by its name, in any letter case, or else by its number from 1."""
     if isinstance(wanted, str):
         for same in (str, str.casefold):
             found = [i for i, name in enumerate(table.header) if same(name) == same(wanted.strip())]
@@ -95,7 +95,7 @@ def find(table: Table, wanted: str | int) -> int | None:
 
 
 def pick(table: Table, wanted: str | int) -> int:
-    """A column that must be there."""
+    """Find a column, or refuse if there is none."""
     index = find(table, wanted)
     if index is None:
         raise unknown(f"column of {table.name},", wanted, table.header, ", or a number from 1")
@@ -103,13 +103,13 @@ def pick(table: Table, wanted: str | int) -> int:
 
 
 def namesake(table: Table, other: Table, index: int) -> int | None:
-    """The column that has the same name as one of another table."""
+    """Give the column that has the same name as one of another table."""
     name = other.header[index]
     return None if index in other.unnamed or name.isdigit() else find(table, name)
 
 
 def text_column(table: Table, taken: Collection[int] = ()) -> int:
-    """The one column that is plainly the text."""
+    """Find the one column that is plainly the text, or ask."""
     samples = _samples(table, taken)
     wordy = {
         index: values
@@ -131,7 +131,7 @@ def text_column(table: Table, taken: Collection[int] = ()) -> int:
 
 
 def label_column(table: Table, taken: Collection[int]) -> int:
-    """The one column that is plainly the labels."""
+    """Find the one column that is plainly the labels, or ask."""
     samples = _samples(table, taken)
     named = [n for n in {*samples, *table.uncalculated} if _name(table, n) in LABEL_NAMES]
     for index, values in list(samples.items()):
@@ -148,7 +148,7 @@ def label_column(table: Table, taken: Collection[int]) -> int:
 
 
 def recorded_labels(back: Returned, taken: Collection[int]) -> int | None:
-    """An output's label column: the one that it had, or one that the user has filled in since.
+    """Give an output's label column: the one that it had, or one that the user has filled in since.
 
     Any other column that holds classes could be a copy of our answers.
     """
@@ -176,7 +176,7 @@ def own_labels(
 
 
 def gold_column(table: Table, taken: Collection[int], classes: Collection[str]) -> int | None:
-    """The one column that mostly holds these classes, other than an earlier job's answers."""
+    """Give the one column that mostly holds these classes, other than an earlier job's answers."""
     found = [
         index
         for index, values in _samples(table, taken).items()
@@ -210,12 +210,12 @@ def _mostly(values: list[str], classes: Collection[str]) -> bool:
 
 
 def _name(table: Table, index: int) -> str:
-    """A column's name, without the keys above it if it was nested."""
+    """Give a column's name, without the keys above it if it was nested."""
     return table.header[index].rpartition(".")[2].casefold()
 
 
 def _samples(table: Table, taken: Collection[int]) -> dict[int, list[str]]:
-    """Up to 1,000 filled cells of each column that is still free."""
+    """Give up to 1,000 filled cells of each column that is still free."""
     skipped = {*taken, *table.ours, *(index for spill in table.spill.values() for index in spill)}
     free = (index for index in range(len(table.header)) if index not in skipped)
     filled = {

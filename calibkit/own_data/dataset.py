@@ -19,7 +19,7 @@ from calibkit.own_data.classes import (
 )
 from calibkit.own_data.options import Options, load_tables
 from calibkit.own_data.returned import Returned, returned
-from calibkit.prompts import TEMPLATE, Prompt, canonical
+from calibkit.prompts import TEMPLATE, Prompt, canonical, spellings
 from calibkit.tables import Table
 from calibkit.tables.record import Entry, Values, identity
 
@@ -182,7 +182,7 @@ def _entries(
     named: Collection[str],
     amend: Amend | None = None,
 ) -> list[Entry]:
-    """Each row's label, from the label column or typed over our answer."""
+    """Give each row's label, from the label column or typed over our answer."""
     cells = [""] * len(table.rows) if column is None else table.column(column)
     for line, cell in zip(table.lines, cells, strict=True):
         if isinstance(getattr(cell, "value", None), list):
@@ -202,6 +202,10 @@ def _entries(
         entries = [Entry(cell, cell, fair=bool(canonical(cell))) for cell in cells]
     entries = amend(table, column, named, texts, entries) if amend else entries
     check_strays(table, [one.label for one in entries], named)
+    rows = zip(table.lines, entries, strict=True)
+    if new := {n: e.label for n, e in rows if e.checked and canonical(e.label) not in {"", *named}}:
+        labels = some([repr(label) for label in dict.fromkeys(new.values())])
+        warn(f"{table.at(list(new))}: {labels} was no class before. If that is a slip, correct it.")
     # The random sample counts only when whole, or it would hold just the rows that were wrong.
     sample = [one for one in entries if one.sample and canonical(one.label)]
     if sample and len(sample) >= sample[0].sample:
@@ -216,7 +220,7 @@ def _values(table: Table, fields: list[int]) -> list[Values]:
 def _labelled(
     source: Table, texts: list[Values], entries: list[Entry], classes: Classes
 ) -> dict[Values, Labelled]:
-    """The distinct labelled texts, by their `identity`."""
+    """Give the distinct labelled texts, by their `identity`."""
     found: dict[Values, Labelled] = {}
     index, textless, disputed = classes.index, [], []
     keys = {cell: canonical(cell) for cell in {one.label for one in entries}}
@@ -225,15 +229,7 @@ def _labelled(
         if not keys[cell]:
             continue
         if keys[cell] not in index:
-            word = next(
-                (one for one in classes.codes if canonical(one) not in keys.values()), "WORD"
-            )
-            raise CalibkitError(
-                f"{source.at([line])}: the label {cell!r} is not among --labels "
-                f"({some(classes.codes)}). Correct it, or name it there. To show the model another "
-                f"word for a label, write both, as in {cell.strip()}={word}. If the column "
-                "holds no labels, give --label-column none."
-            )
+            raise _not_a_class(source.at([line]), cell, classes, list(keys))
         row = Labelled(values, index[keys[cell]])
         if not any(values):
             textless.append(line)
@@ -249,6 +245,22 @@ def _labelled(
             "another label, and that one is used."
         )
     return found
+
+
+def _not_a_class(where: str, cell: str, classes: Classes, cells: list[str]) -> CalibkitError:
+    """Explain that --labels must name the table's own labels, and show how to give other words."""
+    labels = sorted(spellings(filter(canonical, cells)).values())
+    unused = [code for code in classes.codes if canonical(code) not in map(canonical, labels)]
+    first, word = (
+        min(one for one in labels if canonical(one) not in classes.index),
+        [*unused, "WORD"][0],
+    )
+    line = ",".join(f"{one}={word}" if one == first else one for one in labels[:20])
+    return CalibkitError(
+        f"{where}: the label {cell!r} is not among --labels ({some(classes.codes)}). Correct it, "
+        f"or name all the labels there. Each may have a word for the model: if {word} is your word "
+        f"for {first}, write {line}. If the column holds no labels, give --label-column none."
+    )
 
 
 def _gold(table: Table, cells: list[str], classes: Classes) -> tuple[list[int], list[str]]:

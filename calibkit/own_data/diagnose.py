@@ -72,13 +72,12 @@ def diagnose(prompter: Prompter, rows: int | None, prompts: int | None) -> Diagn
     """Try every method, and several prompts, on held-out rows."""
     if prompter.method.name == "none":
         raise CalibkitError("A diagnosis compares a method with none. Name another method.")
-    if len(prompter.data.fair) < 2 and prompter.data.reviewed:
-        raise CalibkitError(
-            "These labels all came from reviewing doubtful rows, which are no fair test. Label "
-            "the random sample that the summary of classify asks for."
-        )
     if len(prompter.data.fair) < 2:
-        raise CalibkitError("A diagnosis needs at least two labelled rows. Label some more.")
+        doubtful = " Yours all came from reviewing doubtful rows." if prompter.data.reviewed else ""
+        raise CalibkitError(
+            f"A diagnosis needs at least two labels of rows that were chosen at random.{doubtful} "
+            "Classify the table, and label every row of the random sample that it asks for."
+        )
     options, method = prompter.options, prompter.method
     rows, prompts = _effort(prompter, rows, prompts)
     folds = make_folds(prompter, rows)
@@ -150,7 +149,7 @@ def _predict(prompter: Prompter, method: Method, folds: Sequence[Fold]) -> Predi
 
 
 def _stand_ins(prompter: Prompter, probed: list[Labelled]) -> list[Example]:
-    """Labelled rows that can replace the prompt's examples, with those nearest in length first."""
+    """List labelled rows that can replace the prompt's examples, the nearest in length first."""
     usual = np.median([len("".join(one.values)) for one in prompter.shown])
     others = [one for one in prompter.data.labelled if one not in probed]
     return prompter.pairs(sorted(others, key=lambda one: abs(len("".join(one.values)) - usual)))
@@ -167,7 +166,7 @@ def _to_learn(prompter: Prompter, fold: Fold, tested: list[Labelled]) -> list[La
 def _every_method(
     prompter: Prompter, folds: Sequence[Fold]
 ) -> tuple[dict[str, Predictions], dict[str, str]]:
-    """Each method's predictions, and for those that could not be tried the reason."""
+    """Give each method's predictions, and for those that could not be tried the reason."""
     shown, spare = folds[0].shown, prompter.spare(folds[0].pool, folds[0].shown)
     own, more = prompter.model.count_tokens([prompter.prompt(e).preamble for e in (shown, spare)])
     tokens = {"examples": own * len(shown) / 2, "spare_hidden": more}
@@ -189,7 +188,7 @@ def _every_method(
 
 
 def _effort(prompter: Prompter, rows: int | None, prompts: int | None) -> tuple[int, int]:
-    """As many rows and prompts as the budget allows, unless the user has said."""
+    """Choose as many rows and prompts as the budget allows, unless the user has said."""
     data, count_tokens = prompter.data, prompter.model.count_tokens
     texts = prompter.texts([example.values for example in data.labelled[:200]])
     queries = [data.prompt.render(text) for text in texts]

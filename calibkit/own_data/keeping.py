@@ -66,14 +66,17 @@ def keeping(out: PathLike, work: Work | None = None, job: Options | None = None)
         yield scratch
         if target.is_file() and target.stat().st_size:
             old = written.get(digest(target))
-            if old is None or not np.isin(np.frombuffer(old, np.uint64), np.hstack(work)).all():
+            lost = np.setdiff1d(np.frombuffer(old or b"", np.uint64), np.hstack(work)).size
+            if old is None or lost:
                 names = [path.stem for path in target.parent.iterdir()]
                 kept = target.rename(target.with_stem(*fresh_names([f"{target.stem}_kept"], names)))
         written.put({digest(scratch): work.own.tobytes()})
     if kept:
         name = str(kept if os.path.islink(out) else Path(out).with_name(kept.name))
         advice = _how_to_give_back(name, str(out), job) if job else ""
-        warn(f"{out} may have held work of yours, so it is kept as {name}.{advice}")
+        held = f"held {lost:,} of your cells or corrections that the new file lacks"
+        why = held if lost else "may have held work of yours"
+        warn(f"{out} {why}, so it is kept as {name}.{advice}")
 
 
 def _how_to_give_back(kept: str, out: str, job: Options) -> str:

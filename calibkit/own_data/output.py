@@ -45,7 +45,7 @@ def classify(prompter: Prompter, out: PathLike, limit: int | None) -> tuple[Clas
 
 
 def _names(data: Dataset) -> dict[str, str]:
-    """Each of our columns' usual name, and its name in this output."""
+    """Map the usual name of each of our columns to its name in this output."""
     table, classes = data.table, [f"p_{code}" for code in data.classes.codes]
     ours = [*ANSWERS[:2], *classes, *ANSWERS[2:], RECORD]
     spelled = {name.casefold(): name for name in ours}
@@ -70,7 +70,7 @@ def _sample(data: Dataset, limit: int | None, seed: int) -> list[int]:
 
 
 def _cells(found: Classified, rows: list[int], names: dict[str, str]) -> Iterator[dict[str, str]]:
-    """Each row's new cells, by their columns' usual names."""
+    """Give each row's new cells, by their columns' usual names."""
     data, codes = found.prompter.data, found.prompter.data.classes.codes
     places = {row: n for n, row in enumerate(found.rows)}
     examples = {one: n for n, one in enumerate(found.prompter.shown, 1)}

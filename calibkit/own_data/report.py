@@ -103,12 +103,12 @@ def _row(found: Diagnosis, name: str) -> str:
 
 
 def rarely_said(words: pd.DataFrame) -> list[str]:
-    """The label words that the model hardly ever says."""
+    """Give the label words that the model hardly ever says."""
     return list(words.loc[words["mean probability"] < RARELY_SAID / len(words), "word"])
 
 
 def verdict(found: Diagnosis) -> str:
-    """Whether the answers can be relied on, in plain words."""
+    """Say in plain words whether the answers can be relied on."""
     rows, gold = len(found.gold), found.gold
     if rows < ENOUGH_ROWS:
         return (
@@ -152,7 +152,7 @@ def advise(found: Diagnosis, prompter: Prompter) -> Iterator[str]:
     if learns or not enough:
         column = prompter.data.label_column or "label"
         more = " The method learns from each of them." if learns else ""
-        yield f"Label more rows, in the column {column!r} of your table.{more}"
+        yield f"Label more rows, chosen at random, in the column {column!r} of your file.{more}"
     if rare := rarely_said(found.words):
         yield (
             f"Give the labels plainer words: the model hardly ever says {some(rare)}. Put a common "
@@ -185,7 +185,7 @@ def _as_labels(prompter: Prompter, rare: list[str]) -> str:
 def better_method(
     gold: metrics.Array, answers: dict[str, metrics.Array], current: str
 ) -> str | None:
-    """The most accurate method that beats the current one beyond chance, with no loss of F1.
+    """Give the most accurate method that beats the current one beyond chance, with no loss of F1.
 
     The more methods are tried, the likelier is a lucky one, so the 5% is shared among them.
     """

@@ -162,8 +162,9 @@ def returned(table: Table) -> Returned | None:
     if lines := [n for n, row, one in rows if not one and any(row[at].strip() for at in others)]:
         raise CalibkitError(
             f"{table.at(lines)}: the cell under "
-            f"{RECORD if RECORD in back.columns else 'final_source'} was changed, so there is no "
-            "telling what was typed there. Restore it, or clear all our columns in that row."
+            f"{RECORD if RECORD in back.columns else 'final_source'} is not what we wrote. If a "
+            "cell above it was deleted and the rest shifted up, undo that. If only this one was "
+            "changed, restore it, or clear the row's cells from predicted on."
         )
     if table.origin is None:  # a text file, in which we marked what could run as a formula
         table.rows = [tuple(map(unmarked, row)) for row in table.rows]

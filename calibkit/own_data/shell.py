@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 
 def command_line(words: Sequence[str]) -> str:
-    """A command, quoted for this platform's shell."""
+    """Write a command, quoted for this platform's shell."""
     if sys.platform != "win32":
         return shlex.join(words)
     # In Windows' double quotes, a quote is doubled, and so is a backslash before one.

@@ -49,8 +49,9 @@ class Changes:
             self._refuse(
                 np.intersect1d(rows, changed),
                 f"cells under {_NAMES[name]} have changed places, as if some were sorted without "
-                "their rows, or one was deleted or inserted and the rest shifted. Undo that. If "
-                "you did type them all, give the file back with half of them first.",
+                "their rows, or one was deleted or inserted and the rest shifted. Undo that, or "
+                "go back to your last good copy. If you did type them all, give back a copy that "
+                "has only half of them, and then type the others into its output.",
             )
 
     def check_gone(self, codes: Sequence[str]) -> None:
@@ -77,7 +78,8 @@ class Changes:
             gone,
             "a label that was there is gone. Perhaps its cell was cleared or shifted, a program "
             "took a class such as None or NA for a blank, or a formula lost its value. Put it "
-            "back. To withdraw a label on purpose, clear all our columns in its row too.",
+            "back. To withdraw a label on purpose, also clear its row's cells from predicted "
+            "to calibkit_record.",
         )
 
     def check_renamed(self, codes: Sequence[str]) -> None:

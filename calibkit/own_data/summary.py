@@ -26,7 +26,7 @@ class Part(NamedTuple):
 
 
 def summary(found: Classified, quick: bool, how_to_sample: str) -> list[Part]:
-    """`how_to_sample` tells the user where to find and label the random sample."""
+    """Summarise a job. `how_to_sample` tells the user where to find and label the random sample."""
     parts = [*_estimate(found), *_accuracy(found)]
     if todo := sum(found.prompter.data.gold[row] < 0 for row in found.sample):
         parts.append(

@@ -18,7 +18,7 @@ WRONG_LABELS = 0.05
 
 
 def doubt(proba: Proba, labels: Array) -> Array:
-    """The chance that each row's final answer is wrong. `labels` has -1 for a row with none.
+    """Give the chance that each row's final answer is wrong. `labels` has -1 for a row with none.
 
     A labelled row's probabilities must come from a fit that did not see its label.
     """
@@ -45,13 +45,13 @@ class Checking(NamedTuple):
 
 
 def checking(confidence: Array) -> Checking:
-    """From the confidence of each prediction."""
+    """Work out what checking gains, from the confidence of each prediction."""
     rest_right = np.cumsum(np.sort(confidence)[::-1])[::-1] / np.arange(len(confidence), 0, -1)
     return Checking(rest_right, metrics.rows_to_check(rest_right))
 
 
 def score_table(gold: Array, answers: dict[str, Array]) -> pd.DataFrame:
-    """Accuracy and macro-F1, beside always answering the commonest class."""
+    """Tabulate accuracy and macro-F1, beside always answering the commonest class."""
     named = answers | {"always the commonest class": np.full_like(gold, np.bincount(gold).argmax())}
     rows = [
         [metrics.accuracy(one == gold).percent(), metrics.macro_f1(gold, one).percent()]
@@ -61,10 +61,10 @@ def score_table(gold: Array, answers: dict[str, Array]) -> pd.DataFrame:
 
 
 def promised(accuracy: float) -> str:
-    """An expected accuracy in percent, up to 99, since no sample of labels can vouch for all."""
+    """Write an expected accuracy in percent, up to 99, since no sample can vouch for all."""
     return f"{min(accuracy, 0.99):.0%}"
 
 
 def learnt_from(labels: int) -> str:
-    """What the answers of a method that learns are called."""
+    """Name the answers of a method that learns."""
     return f"learnt from {counted(labels, 'label')}"

@@ -69,6 +69,9 @@ class Work(BaseModel):
     texts: list[Values] = []
     """How many rows it had, and some of its texts."""
 
+    labelled: int = 0
+    """How many of those rows had a label, from the file or from the panel."""
+
     settings: Settings = {}
     """The controls, at the last result."""
 
@@ -109,7 +112,7 @@ class Work(BaseModel):
         texts: list[Values],
         entries: list[Entry],
     ) -> list[Entry]:
-        """A table's entries with the chosen labels, and with the random sample marked."""
+        """Add the chosen labels to a table's entries, and mark the random sample."""
         choices = self.for_column(table, "" if column is None else table.header[column])
         sample, used, amended = set(map(identity, self.sample)), set(), []
         for key, entry in zip(map(identity, texts), entries, strict=True):
@@ -186,7 +189,7 @@ class WorkingFile:
         return found
 
     def read(self) -> Work:
-        """What it holds, which is nothing at first."""
+        """Read the file. Before the first result, that gives empty work."""
         try:
             work = Work.model_validate_json(self.path.read_bytes())
         except FileNotFoundError:
@@ -201,7 +204,7 @@ class WorkingFile:
         return work
 
     def beside(self, name: str) -> Path:
-        """A place for a result of this work."""
+        """Name a file beside this one, for a result of this work."""
         ignored_folder(FOLDER)
         return ignored_folder(self.folder) / name
 
@@ -221,6 +224,7 @@ class WorkingFile:
         work.source, work.sheet = os.fspath(_relative(source)), sheet_of(data.table)
         texts = list(dict.fromkeys(filter(any, data.inputs)))
         work.rows, work.texts = len(data.inputs), sorted(texts, key=text_tag)[:KNOWN_TEXTS]
+        work.labelled = int((found.gold >= 0).sum())
         work.settings, work.examples = settings, [one.values for one in found.prompter.shown]
         work.sample = [data.inputs[row] for row in sorted(found.sample)]
         fair = {identity(one.values) for one in data.fair}

@@ -20,7 +20,7 @@ _SAMPLE = 200_000
 def read_delimited(
     name: str, text: str, suffix: str, header: bool | None, given: str | None = None
 ) -> Table:
-    """`suffix` is the file's ending. A .txt file is a table only if that is plain.
+    """Read delimited text, whose file ends in `suffix`. A .txt file must plainly be a table.
 
     The `given` delimiter serves all of a job's files, so it yields to one that a file plainly has.
     """
@@ -68,7 +68,7 @@ def _without_backslashes(text: str) -> str:
 
 
 def _is_spaced(text: str, delimiter: str) -> bool:
-    """Whether a space follows every delimiter, even before an opening quote."""
+    """Say whether a space follows every delimiter, even before an opening quote."""
     if delimiter == "\t" or f'{delimiter} "' not in text:
         return False
     unquoted = re.sub(r'"[^"]*"', "", text[:_SAMPLE]).partition('"')[0]
@@ -76,7 +76,7 @@ def _is_spaced(text: str, delimiter: str) -> bool:
 
 
 def find_delimiter(text: str, suffix: str) -> str | None:
-    """The character that makes the most regular table, or None for one text a line."""
+    """Give the character that makes the most regular table, or None for one text a line."""
     sample = text if len(text) <= _SAMPLE else text[: text.find("\n", _SAMPLE, 9 * _SAMPLE) + 1]
     ranked = []
     for delimiter in DELIMITERS:
@@ -101,7 +101,7 @@ def find_delimiter(text: str, suffix: str) -> str | None:
 
 
 def _has_single_quotes(sample: str, delimiter: str) -> bool:
-    """Whether apostrophes make a regular table of what is otherwise ragged, or quote every row."""
+    """Say whether apostrophes quote every row, or make a ragged table regular."""
     quoted = re.findall(rf"(?m)(?:^|\{delimiter})'.*'(?:$|\{delimiter})", sample)
     if not quoted or delimiter not in DELIMITERS:
         return False
@@ -111,7 +111,7 @@ def _has_single_quotes(sample: str, delimiter: str) -> bool:
 
 
 def _split(text: str, delimiter: str, quote: str = '"') -> tuple[Rows, list[int]]:
-    """The rows, and the line on which each starts."""
+    """Give the rows, and the line on which each starts."""
     rows, starts = [], [1]
     try:
         dialect: Any = {"quotechar": quote, "skipinitialspace": _is_spaced(text, delimiter)}
@@ -127,7 +127,7 @@ def _split(text: str, delimiter: str, quote: str = '"') -> tuple[Rows, list[int]
 
 
 def _split_leniently(text: str, delimiter: str, q: str) -> Iterator[tuple[str, ...]]:
-    """A quote opens a quoted cell only if it closes right before a delimiter or a line end.
+    """Split rows, taking a quote for quoting only if it closes before a delimiter or a line end.
 
     Libraries instead drop a stray quote, or let it swallow the rows that follow.
     """

@@ -148,7 +148,7 @@ class Extension:
         )
 
     def write(self, added: Iterable[Sequence[str]], path: Path) -> None:
-        """`added` has the new cells of each of the table's rows."""
+        """Write the workbook. `added` has the new cells of each of the table's rows."""
         parts = [name for name in self._source.namelist() if not re.search(_LEFT_OUT, name)]
         if any("vbaProject" in name for name in self._source.namelist()):
             warn(
@@ -207,7 +207,7 @@ def _xml(tree: etree._Element) -> bytes:
 def _row_xml(
     line: int, row: re.Match[bytes], cells: dict[int, re.Match[bytes]], new: dict[int, str]
 ) -> bytes:
-    """A row with `new` texts in some columns. A cell that is replaced keeps its style."""
+    """Write a row with `new` texts in some columns. A cell that is replaced keeps its style."""
     prefix, parts = row[1], []
     for column in sorted({*cells, *new}):
         old = cells.get(column)
@@ -223,7 +223,7 @@ def _row_xml(
 
 
 def _content(text: str, x: str) -> tuple[bytes, bytes]:
-    """A cell's type attribute and its content. `x` is the prefix of the sheet's namespace."""
+    """Give a cell's type attribute and its content. `x` is the prefix of the sheet's namespace."""
     if type(value := getattr(text, "value", None)) in (int, float):
         return b"", f"<{x}v>{value!r}</{x}v>".encode()
     inline = f'<{x}is><{x}t xml:space="preserve">{escape(_spelled(text))}</{x}t></{x}is>'

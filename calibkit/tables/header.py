@@ -27,25 +27,25 @@ MANY_ROWS = 20
 
 
 def known_names(row: Sequence[str]) -> int:
-    """How many cells are usual column names, if the row could be a header at all."""
+    """Count the cells that are usual column names, if the row could be a header at all."""
     if any(NUMBER.fullmatch(cell) or is_sentence(cell) for cell in row):
         return 0
     return sum(cell.strip().casefold() in _KNOWN for cell in row)
 
 
 def is_sentence(cell: str) -> bool:
-    """Whether a cell reads like a sentence."""
+    """Say whether a cell reads like a sentence."""
     return bool(_SENTENCE.match(cell.strip()[:999]))
 
 
 def repeats(values: Sequence[str]) -> bool:
-    """Whether values recur, as labels do and texts do not."""
+    """Say whether values recur, as labels do and texts do not."""
     filled = [value.strip().casefold() for value in values if value.strip()]
     return len(set(filled)) <= 0.7 * len(filled) and bool(filled)
 
 
 def is_header(first: Sequence[str], rest: Rows) -> bool | None:
-    """Whether a row names the columns of the `rest`, or None if their cells do not tell."""
+    """Say whether a row names the columns of the `rest`, or None if their cells do not tell."""
     if known_names(first) > 1 or not rest:
         return bool(known_names(first))
     if (numbers := list(first[not first[0] :])) == [str(n) for n in range(len(numbers))]:
@@ -62,7 +62,7 @@ def is_header(first: Sequence[str], rest: Rows) -> bool | None:
 
 
 def _points(cell: str, below: list[str]) -> int:
-    """How much a cell looks like its column's name (above zero), or like one more value (below)."""
+    """Score a cell: above zero if it looks like its column's name, and below if like a value."""
     other_case = all(one.islower() != cell.islower() for one in below)
     cell, counts = cell.casefold(), Counter(map(str.casefold, below))
     words = re.findall(r"[^\W_]+", cell[:999])

@@ -38,14 +38,14 @@ def read_json(name: str, text: str, header: bool | None) -> Table:
 
 
 def read_frame(name: str, frame: pd.DataFrame) -> Table:
-    """An index counts as columns if it has names."""
+    """Read a DataFrame. Its index counts as columns if it has names."""
     frame = frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
     records = frame.set_axis(fresh_names(map(str, frame)), axis=1).to_dict("records")
     return _flattened(name, records, list(range(1, len(frame) + 1)), "row")
 
 
 def literal(value: Any) -> str:
-    """A value as JSON, with its numbers spelled as they came."""
+    """Write a value as JSON, with its numbers spelled as they came."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{literal(k)}: {literal(v)}" for k, v in value.items()) + "}"
     if pd.api.types.is_list_like(value):
@@ -59,7 +59,7 @@ def literal(value: Any) -> str:
 
 
 def _flattened(name: str, records: list[Any], lines: list[int], unit: str) -> Table:
-    """A column for each path of keys, such as "data.text", with all the values found there."""
+    """Make a column for each path of keys, such as "data.text", with the values found there."""
     found = list(map(_by_path, records))
     keys, blank = list(dict.fromkeys(chain.from_iterable(found))), as_cell(None)
     check_size(name, columns=len(keys), cells=len(keys) * len(records))
@@ -121,7 +121,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _rows_of(value: Any) -> list[Any]:
-    """The rows of a whole document, in the shapes that pandas and web services write."""
+    """Give the rows of a whole document, in the shapes that pandas and web services write."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
     parts = list(value.values())

@@ -21,7 +21,7 @@ def arrange(
     delimiter: str | None = None,
     plain: bool = False,
 ) -> Table:
-    """`delimiter` is given for text files, where a row of another width is a sign of trouble."""
+    """Find the table in some rows. Only a text file has a `delimiter`, and must have even rows."""
     filled = [number for number, row in enumerate(rows) if "".join(row).strip()]
     rows, lines = [rows[number] for number in filled], [lines[number] for number in filled]
     if not rows:
@@ -63,7 +63,7 @@ def _filled(row: Sequence[str]) -> int:
 
 
 def _title_rows(rows: Rows, lines: list[int], header: bool | None) -> int:
-    """Rows are titles only if a header follows, or a gap and then fuller rows."""
+    """Count the title rows. A header must follow them, or a gap and then fuller rows."""
     if known_names(rows[0]) and _filled(rows[0]) > 1:
         return 0
     for top in range(1, min(TITLE_ROWS, len(rows) - 1)):
@@ -78,7 +78,7 @@ def _title_rows(rows: Rows, lines: list[int], header: bool | None) -> int:
 
 
 def _further_headings(rows: Rows) -> int:
-    """How many rows below the header hold a survey tool's questions and codes, not answers."""
+    """Count the rows below the header that hold a survey tool's questions and codes."""
     marked = (
         number
         for number, row in enumerate(rows[1:3], 1)
@@ -97,7 +97,7 @@ def _heads_again(first: Sequence[str], row: Sequence[str], rest: Rows) -> bool:
 
 
 def _overflow(table: Table) -> list[int]:
-    """With no header, the last columns if they hold the rest of a text, after its commas."""
+    """Find the last columns of a table with no header, if they hold the rest of a text."""
     columns = [table.column(index) for index in range(len(table.header))]
     for index, cells in enumerate(columns[1:], 1):
         spaced = any(cell.startswith(" ") for cell in cells) and not repeats(cells)

@@ -16,7 +16,7 @@ _CELL_BYTES, _VALUE_BYTES = 32, 100
 
 
 def open_ods(name: str, archive: ZipFile) -> tuple[bytes, dict[str, list[CellRange]]]:
-    """The file for calamine to read, and each sheet's merged cells."""
+    """Give the file for calamine to read, and each sheet's merged cells."""
     # calamine allocates a sheet's whole rectangle, so shorten the gap before a far, stray cell.
     xml = _WIDE_GAP.sub(b"256", archive.read("content.xml"))
     merged: dict[str, list[CellRange]] = {}

@@ -76,7 +76,7 @@ def load_table(
     encoding: str | None = None,
     delimiter: str | None = None,
 ) -> Table:
-    """The same as a `Table`, which also knows each row's line and each cell's type."""
+    """Read a file as a `Table`, which also knows each row's line and each cell's type."""
     if isinstance(path, pd.DataFrame):
         return _checked(read_frame("The DataFrame", path))
     name, content = name_of(path), _unpacked(Path(path))
@@ -139,7 +139,7 @@ def _parquet(name: str, content: bytes) -> pd.DataFrame:
 
 
 def _bytes(array: Any) -> int:
-    """What a column takes once each row has its own copy of its value."""
+    """Count the bytes of a column, once each row has its own copy of its value."""
     if pa.types.is_dictionary(array.type):
         return compute.binary_length(array.dictionary).take(array.indices).sum().as_py() or 0
     if pa.types.is_struct(array.type):

@@ -1,6 +1,7 @@
 """The record that `classify` writes beside each row, so that it can tell later what was edited.
 
-It holds short hashes, called tags, and none of the user's text. docs/formats.md gives its fields.
+It holds short hashes, called tags, and none of the user's text.
+docs/table-formats.md gives its fields.
 """
 
 import base64

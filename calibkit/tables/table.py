@@ -37,7 +37,7 @@ class Typed(str):
 
 
 def as_cell(value: Any) -> str:
-    """A value as a cell, in which a number or a date stays one."""
+    """Turn a value into a cell, in which a number or a date stays one."""
     if isinstance(value, str):  # half an emoji could never be written out, so it becomes U+FFFD
         return one_line_end(value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
     if value is None or value is pd.NA or value != value:
@@ -79,7 +79,7 @@ class Table:
         return f"{self.name}, {self.unit} {some(lines)}"
 
     def column(self, index: int) -> list[str]:
-        """One column's cells."""
+        """Give one column's cells."""
         return [row[index] for row in self.rows]
 
     def find_spill(self, unnamed: Collection[int]) -> None:
@@ -98,7 +98,7 @@ class Table:
                 )
 
     def texts(self, index: int) -> list[str]:
-        """A column as a model should read it: stripped, composed, and with any spill joined on."""
+        """Give a column as the model reads it: stripped, composed and with any spill joined on."""
         parts, texts = [index, *self.spill.get(index, [])], []
         for row in self.rows:
             last = max((n for n, column in enumerate(parts) if row[column]), default=0)
@@ -123,7 +123,7 @@ def check_unpacked(name: str, size: int) -> None:
 
 
 def fresh_names(wanted: Iterable[str], taken: Sequence[str] = ()) -> list[str]:
-    """The names, with a number after any that is in use already, in any letter case."""
+    """Give the names, with a number after any that is in use already, in any letter case."""
     used, names, tries = {name.casefold() for name in taken}, [], Counter[str]()
     for stem in wanted:
         name = stem
@@ -136,6 +136,6 @@ def fresh_names(wanted: Iterable[str], taken: Sequence[str] = ()) -> list[str]:
 
 
 def one_line_end(text: str) -> str:
-    """The text with a line feed for every kind of line end."""
+    """Turn every kind of line end into a line feed."""
     text = text.replace("\r\n", "\n")  # the usual case, many times faster than the expression
     return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text

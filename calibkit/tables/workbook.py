@@ -52,7 +52,7 @@ class _Unshown(Typed):
 
 
 def read_workbook(name: str, content: bytes, sheet: str | int | None, header: bool | None) -> Table:
-    """A column that holds only spaces, or nothing, takes no time or memory."""
+    """Read one sheet. A column that holds only spaces, or nothing, takes no time or memory."""
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which hold no data
@@ -131,7 +131,7 @@ def _sheets(name: str, content: bytes) -> list[Sheet]:
 
 
 def _calamine_sheets(content: bytes, merged: dict[str, list[CellRange]]) -> list[Sheet]:
-    """`merged` has the merged cells of an ods file, which calamine does not report."""
+    """Open xls or ods. `merged` has an ods file's merged cells, which calamine does not report."""
     book, sheets = CalamineWorkbook.from_filelike(io.BytesIO(content)), []
     for about in book.sheets_metadata:
         sheet = book.get_sheet_by_name(about.name)

@@ -16,7 +16,7 @@ _BOOLEAN = re.compile(
 
 
 def parse(xml: bytes) -> etree._Element:
-    """One part of a workbook, as a tree."""
+    """Parse one part of a workbook."""
     return etree.fromstring(xml, etree.XMLParser(resolve_entities=False))
 
 
@@ -52,7 +52,7 @@ def worksheets(content: bytes) -> list[Any]:
 
 
 def merged_ranges(sheet_xml: bytes) -> list[CellRange]:
-    """A sheet's merged cells."""
+    """Give a sheet's merged cells."""
     found = re.findall(rb"mergeCell ref=[\"']([A-Z]+\d+:[A-Z]+\d+)[\"'] ?(?:/>|></)", sheet_xml)
     return [CellRange(one.decode()) for one in found]
 

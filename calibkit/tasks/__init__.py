@@ -62,7 +62,7 @@ class Definition(_Wording):
 
 
 def task_names() -> list[str]:
-    """The tasks that run by name: the files in data/tasks."""
+    """List the tasks that run by name: the files in data/tasks."""
     return sorted(path.stem for path in data_path("tasks").glob("*.toml"))
 
 
@@ -107,7 +107,7 @@ def load_task(name: PathLike | Task) -> Task:
 
 
 def outline_task(name: str, formats: Iterable[str]) -> Task:
-    """A task with no rows, which needs no download. `formats` stand in for those in its data."""
+    """Make a task with no rows, and so no download. `formats` stand in for those in its data."""
     spec = read_definition(name)[1]
     own = {form: {"": Prompt(TEMPLATE)} for form in ["default", *formats]}
     wording: Mapping[str, Any] = own if spec.reader == "lama" else _formats(spec)
@@ -115,7 +115,7 @@ def outline_task(name: str, formats: Iterable[str]) -> Task:
 
 
 def source_of_rows(name: str) -> str:
-    """A hash of all that decides a named task's rows and their answers. It downloads nothing."""
+    """Hash all that decides a named task's rows and their answers, without downloading them."""
     path, spec = read_definition(name)
     own = [
         (path.parent / one).read_text("utf-8")
@@ -180,7 +180,7 @@ def _as_text(value: Any) -> str:
 
 
 def read_definition(name: PathLike) -> tuple[Path, Definition]:
-    """A task's file and its checked content. No data is read."""
+    """Find a task's file, and read and check it. No data is read."""
     name = os.fspath(name)
     if name not in task_names() and not name.lower().endswith(".toml"):
         raise unknown("task", name, task_names(), ", or name a .toml file")
@@ -238,7 +238,7 @@ def _formats(spec: Definition) -> dict[str, Format]:
 
 
 def _words_by_class(form: str, words: list[Any], default: Prompt) -> dict[str, Any]:
-    """A format's list of words follows the classes, unless it has their own in another order."""
+    """Match a format's words to the classes: by position, unless they are the classes' own."""
     owners = {canonical(w): c for c, synonyms in default.words.items() for w in (*synonyms, c)}
     named = [owners.get(canonical(word)) if isinstance(word, str) else None for word in words]
     if set(named) == set(default.words):
@@ -258,7 +258,7 @@ def _checked(
     codes: dict[str, str],
     formats: dict[str, Format],
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Both sets of rows, with their labels decoded, if every prompt can be filled from them."""
+    """Decode the labels of both sets of rows, and check that they can fill every prompt."""
     prompts = [prompt for format in formats.values() for prompt in format.values()]
     columns = list(dict.fromkeys([name for p in prompts for name in p.fields] + ["label"]))
     classes = list(prompts[0].words)

@@ -25,7 +25,7 @@ RETRY = Retry(
 
 
 def fetch(source: str, sha256: str) -> Path:
-    """The local copy of `source`, which is "owner/repository/commit/path"."""
+    """Give the local copy of `source`, which is "owner/repository/commit/path"."""
     base = os.environ.get("CALIBKIT_DATA_MIRROR") or HOST
     if not base.startswith(("http://", "https://")):
         return _from_folder(Path(base, source), sha256)

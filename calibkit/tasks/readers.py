@@ -19,17 +19,17 @@ Reader = Callable[[Files, Spec], tuple[pd.DataFrame, pd.DataFrame]]
 
 
 def shuffled(rows: pd.DataFrame) -> pd.DataFrame:
-    """The paper's order for test rows."""
+    """Put test rows in the paper's order."""
     return rows.iloc[np.random.RandomState(0).permutation(len(rows))].reset_index(drop=True)
 
 
 def lines(path: Path) -> list[str]:
-    """A UTF-8 file's lines."""
+    """Read a UTF-8 file's lines."""
     return path.read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
 
 
 def by_split(read: Callable[[Files, str, Spec], Rows]) -> Reader:
-    """A reader of the training and test rows, from one of a single split."""
+    """Make a reader of the training and test rows from a reader of one split."""
 
     def both(files: Files, spec: Spec) -> tuple[pd.DataFrame, pd.DataFrame]:
         train, test = (pd.DataFrame(read(files, split, spec)) for split in ("train", "test"))
@@ -66,7 +66,7 @@ def trec(files: Files, split: str, spec: Spec) -> Rows:
 
 
 def agnews(files: Files, spec: Spec) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Only the published test file is used: 1,000 of its rows test, and the rest train."""
+    """Read AGNews. Of the published test file, 1,000 rows test and the rest train."""
     mends = {" #39;s": "'s", " quot;": '"', "\\": " ", " #39;ll": "'ll"}
     rows = pd.DataFrame(
         {"text": _mend(f"{row['Title']}. {row['Description']}", mends), "label": row["Class Index"]}

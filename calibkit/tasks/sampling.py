@@ -10,13 +10,13 @@ import pandas as pd
 
 
 def draw_spare(labels: "pd.Series[Any]", per_class: int, seed: int, taken: Iterable[int]) -> Any:
-    """The index of up to `per_class` further rows of each class."""
+    """Draw up to `per_class` further rows of each class, and give their index."""
     shuffled = labels.iloc[np.random.RandomState(seed).permutation(len(labels))].drop(list(taken))
     return shuffled.groupby(shuffled).head(per_class).index.tolist()
 
 
 def count_orders(shots: int, wanted: int) -> int:
-    """How many orders `draw_orders` gives."""
+    """Count the orders that `draw_orders` gives."""
     return min(wanted, math.factorial(min(shots, 20)))
 
 

@@ -61,7 +61,7 @@ class Task:
     def prompt(
         self, rows: Iterable[int] = (), *, format: str = "default", relation: str | None = None
     ) -> Prompt:
-        """The task's prompt, with these training rows as its examples."""
+        """Give the task's prompt, with these training rows as its examples."""
         if format not in self.formats:
             raise unknown(f"format of {self.name},", format, self.formats)
         if relation not in self.formats[format]:
@@ -72,7 +72,7 @@ class Task:
         )
 
     def reworded(self) -> "Task":
-        """The task with its own formats or, if it has only the default, with some general ones."""
+        """Give the task with some general formats added, if it has only the default one."""
         if len(self.formats) > 1 or None not in self.formats["default"]:
             return self
         prompt = self.prompt()
@@ -99,7 +99,7 @@ class Task:
         return [int(row) for row in np.random.RandomState(seed).permutation(pool)[:shots]]
 
     def draw_spare(self, per_class: int, seed: int, taken: Iterable[int]) -> list[int]:
-        """Further training rows, as many of each class as it has, up to `per_class`."""
+        """Draw further training rows, up to `per_class` of each class."""
         return list(draw_spare(self.train["label"], per_class, seed, taken))
 
     def draw_pattern(self, pattern: str, seed: int) -> list[int]:
@@ -117,31 +117,31 @@ class Task:
         return [int(pools[key].pop(0)) for key in pattern]
 
     def test_rows(self, size: int, format: str = "default") -> pd.DataFrame:
-        """The first test rows, spread evenly over the format's relations if it has any."""
+        """Give the first test rows, spread evenly over the format's relations if it has any."""
         if None in self.formats[format]:
             return self.test.head(size)
         rows = self.test[self.test["relation"].isin(list(self.formats[format]))]
         return take_turns(rows).head(size)
 
     def first_rows(self, count: int) -> tuple[list[Text], NDArray[np.int64]]:
-        """The first test rows' inputs, as strings if they have one field, and their classes."""
+        """Give the first test rows' inputs and classes. An input of one field is a string."""
         rows, prompt = self.test.head(count), self.prompt()
         texts = inputs(rows, prompt) if prompt.fields[1:] else list(rows[prompt.fields[0]])
         return texts, np.array([self.classes.index(label) for label in rows["label"]])
 
     def keeping(self, keep: Callable[[str], bool]) -> "Task":
-        """The task with only some answers. Rows keep their numbers."""
+        """Give the task with only some answers. Rows keep their numbers."""
         kept = [label for label in {*self.train["label"], *self.test["label"]} if keep(label)]
         train, test = (rows[rows["label"].isin(kept)] for rows in (self.train, self.test))
         return replace(self, train=train, test=test)
 
 
 def inputs(rows: pd.DataFrame, prompt: Prompt) -> list[Text]:
-    """The rows' values for the prompt's fields."""
+    """Give the rows' values for the prompt's fields."""
     columns = [rows[name] for name in prompt.fields]
     return [dict(zip(prompt.fields, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def take_turns(rows: pd.DataFrame) -> pd.DataFrame:
-    """Each relation's first row, then each one's second, and so on."""
+    """Order the rows: each relation's first, then each one's second, and so on."""
     return rows.iloc[np.lexsort((rows["relation"].to_numpy(), rows.groupby("relation").cumcount()))]

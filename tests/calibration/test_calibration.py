@@ -12,9 +12,8 @@ from calibkit import CalibkitError, CalibkitWarning, Prompt, calibrate
 from calibkit.calibration import Evidence, choose, content_free_proba
 from calibkit.calibration.contextual import first_token
 from calibkit.experiments import metrics
-from tests.parts import notebook_cells
 from calibkit.scoring import Scorer
-from tests.parts import evidence_from
+from tests.parts import evidence_from, notebook_cells
 
 
 def fit_method(method, evidence):

@@ -36,7 +36,6 @@ from calibkit.calibration.neighbors import gaussians, log_likelihood, spread
 from calibkit.experiments import to_frame
 from calibkit.files import data_path
 from calibkit.lessons import findings
-from calibkit.models.local.model import LocalModel
 from calibkit.own_data.report import better_method
 from calibkit.scoring import Scorer
 from scripts import refresh_readme
@@ -60,7 +59,9 @@ def test_domain_divides_by_the_random_texts_mean_and_multiplies_by_a_stated_mix(
 
 def test_batch_subtracts_each_class_s_mean_score():
     unlabeled = np.log([[0.9, 0.1], [0.5, 0.5]])  # the mean odds are 3 to 1
-    np.testing.assert_allclose(fit("batch", unlabeled=unlabeled)(unlabeled)[:, 0], [0.75, 0.25])
+    np.testing.assert_allclose(
+        fit("batch", unlabeled=np.tile(unlabeled, (5, 1)))(unlabeled)[:, 0], [0.75, 0.25]
+    )
 
 
 @given(st.integers(0, 1000))
@@ -226,7 +227,7 @@ def test_too_few_unlabelled_texts_are_refused_and_equal_ones_do_no_harm(tiny, me
 
 
 def test_methods_that_need_labelled_rows_say_so(tiny):
-    with pytest.raises(CalibkitError, match="more rows than `shots`"):
+    with pytest.raises(CalibkitError, match="Label more rows, or show fewer"):
         FewShotClassifier(tiny, calibration="hidden").fit(["x", "y"], ["a", "b"])
     with pytest.raises(CalibkitError, match="no examples"):
         FewShotClassifier(tiny, labels=["a", "b"], calibration="leave_one_out").fit([], [])
@@ -424,7 +425,13 @@ def test_a_method_with_a_content_free_input_of_its_own_is_paired_with_the_others
 def test_the_evidence_says_what_it_has_without_asking_the_model(tiny, scored):
     evidence = Evidence(Scorer(tiny, TASK.prompt([0, 1])), ["N/A"])
     lacking = {name for name in FIELDS if not evidence.has(name)}
-    assert lacking == {"random_words", "unlabeled", "unlabeled_hidden", "spare_hidden", "spare_labels"}
+    assert lacking == {
+        "random_words",
+        "unlabeled",
+        "unlabeled_hidden",
+        "spare_hidden",
+        "spare_labels",
+    }
     assert not scored and not evidence.has("nonsense") and not hasattr(evidence, "nonsense")
     assert {name for name in FIELDS if not hasattr(evidence, name)} == lacking
     with pytest.raises(CalibkitError, match=r"reads `unlabeled`.*at least 10 unlabelled texts"):

@@ -100,7 +100,7 @@ def test_a_worker_killed_half_way_changes_nothing(two_workers, tiny, tmp_path, m
 
     def append_then_kill(file, record):
         append(file, record)
-        if len(file.records) == 5:
+        if len(file.runs) == 5:
             with Client(address, set_as_default=False) as client:
                 busy.extend(client.processing().values())
             workers[0].kill()

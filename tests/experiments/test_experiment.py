@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from calibkit import CalibkitError, experiment, load_results, load_task, sweep, tasks
-from calibkit.experiments import budget, load_recorded, recorded, runs
+from calibkit.experiments import budget, load_recorded, recorded
 from calibkit.experiments.design import Design
 from calibkit.files import data_path
 from calibkit.lessons import findings, widgets
@@ -41,12 +41,12 @@ def no_model(monkeypatch, tmp_path):
     ],
 )
 def test_the_runs_found_are_those_that_a_sweep_would_make(mirror, smol, monkeypatch, task, design):
-    planned = Design(test_size=200, **design).runs(load_task(task), False, False, smol)
+    planned = Design(test_size=200, **design).jobs(load_task(task), False, False, smol)
     monkeypatch.setenv("CALIBKIT_DATA_MIRROR", "no such folder")
     monkeypatch.setattr(recorded, "as_model", None)
     for model in (smol, smol.name):
         found = experiment(task, model, calibration="none", **design)
-        assert list(found["key"]) == [run.record["key"] for run in planned]
+        assert list(found["key"]) == [job.run.key for job in planned]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,9 @@ def test_out_takes_the_runs_whether_or_not_they_are_recorded(tiny, tmp_path, mon
     assert set(found[1]["n"]) == {50} and not (tmp_path / "my_runs").exists()
 
 
-def test_other_runs_are_announced_cut_down_kept_and_ignored(tiny, tmp_path, monkeypatch, capsys, stop_scoring):
+def test_other_runs_are_announced_cut_down_kept_and_ignored(
+    tiny, tmp_path, monkeypatch, capsys, scored
+):
     monkeypatch.chdir(tmp_path)
     design = {"seeds": range(10), "orders": 24}
     first = experiment("sample_reviews", tiny, **design)
@@ -117,8 +119,9 @@ def test_other_runs_are_announced_cut_down_kept_and_ignored(tiny, tmp_path, monk
     same = sweep("sample_reviews", model=tiny, seeds=[0, 1, 2], orders=6, test_size=40)
     assert first[["key", "correct"]].equals(same[["key", "correct"]])
     assert set(experiment("sample_reviews", tiny, size="full", seeds=0)["n"]) == {120}
-    stop_scoring()
+    scored.clear()
     assert list(experiment("sample_reviews", tiny, **design)["correct"]) == list(first["correct"])
+    assert len(scored) < 40  # enough to estimate the time, and no run
     subprocess.run(["git", "init", "--quiet"], check=True)
     assert b"my_runs" not in subprocess.check_output(["git", "status", "--porcelain"])
     with pytest.raises(CalibkitError, match="Unknown size"):

@@ -25,7 +25,7 @@ from calibkit import (
     make_task,
     sweep,
 )
-from calibkit.experiments import design, runs
+from calibkit.experiments import design
 from calibkit.experiments.results import SCALARS
 from calibkit.files import cache_path
 from calibkit.lessons import findings, paper, plots
@@ -70,7 +70,8 @@ def tfidf(C=1):
 
 
 def test_three_ideas_join_a_sweep_and_are_stored_resumed_compared_and_drawn(
-    tiny, tmp_path, monkeypatch, stop_scoring):
+    tiny, tmp_path, monkeypatch, stop_scoring
+):
     ideas = {"orders": OverOrders(tiny), "nearest": NearestExamples(tiny), "tf-idf": tfidf()}
     out = tmp_path / "runs.jsonl"
     results = sweep(TASK, model=tiny, estimators=ideas, out=out, **SMALL)

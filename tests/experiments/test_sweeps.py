@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from calibkit import CalibkitError, FewShotClassifier, load_results, load_task, sweep
-from calibkit.experiments import summarize, sweeps, to_frame
+from calibkit.experiments import Run, summarize, sweeps, to_frame
 from calibkit.experiments.store import ResultsFile
 from tests.parts import ROOT, assert_same_runs, save_tiny
 
@@ -147,7 +147,7 @@ def test_a_newer_or_foreign_file_is_refused_and_left_as_it_is(tiny, tmp_path, co
 @pytest.mark.parametrize("line", [0, 1])
 def test_a_line_with_any_key_missing_or_mistyped_is_named_or_does_no_harm(tmp_path, line):
     record = json.loads((ROOT / "tests/data/results_v1.jsonl").read_text().splitlines()[line])
-    expected, path = list(to_frame([record])["correct"]), tmp_path / "runs.jsonl"
+    expected, path = list(to_frame([Run(**record)])["correct"]), tmp_path / "runs.jsonl"
     for key in record:
         without = {name: value for name, value in record.items() if name != key}
         for damaged in (
@@ -207,7 +207,9 @@ def test_relations_count_alike_and_empty_answers_count_as_wrong():
         "gold": [*"wxyz"],
         "predictions": {"none": ["w", "", "", "z"]},
     }
-    assert to_frame([record.replace(**answers)], "none")["accuracy"][0] == pytest.approx((1 / 3 + 1) / 2)
+    assert to_frame([record.replace(**answers)], "none")["accuracy"][0] == pytest.approx(
+        (1 / 3 + 1) / 2
+    )
 
 
 def test_a_run_cannot_be_changed_and_reads_as_the_mapping_that_its_line_holds(tiny, tmp_path):

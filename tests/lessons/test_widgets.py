@@ -130,7 +130,7 @@ def test_the_table_panel_loses_no_label_in_a_browser(page, tiny_folder, tmp_path
         )
         panel = browser.run_all(page, "second.ipynb").locator(".calibkit")
         widget = browser.TableWidget(panel, tmp_path)
-        widget.upload("b.xlsx", "Choose one with “Sheet”")
+        widget.upload("b.xlsx", "b.xlsx has 60 rows")  # June, which was the last to be worked on
         open_sheet("May", "Continue")
         browser.expect(panel.locator(".kept")).to_contain_text("2 labels chosen here")
         widget.choose("Save as", label=".xlsx")

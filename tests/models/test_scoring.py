@@ -1,4 +1,5 @@
 """The engine against plain forward passes, and the ways in which similar tools have gone wrong."""
+
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +15,6 @@ from calibkit.models.local import attention, onednn, plain
 from calibkit.models.local import model as local
 from calibkit.models.local.packing import PackedEngine
 from calibkit.models.local.reuse import ReusingEngine
-from tests.parts import TEXTS
 from tests.parts import (
     CONTEXTS,
     END,
@@ -27,7 +27,6 @@ from tests.parts import (
     phrases,
     save_tiny,
 )
-
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -247,7 +246,9 @@ OPERATORS = [
 
 @pytest.mark.parametrize("library, name", OPERATORS)
 @pytest.mark.parametrize("fault", ["missing", "other arguments", "other results"])
-def test_scoring_does_without_a_private_operator_of_torch(tmp_path, monkeypatch, library, name, fault):
+def test_scoring_does_without_a_private_operator_of_torch(
+    tmp_path, monkeypatch, library, name, fault
+):
     operators = getattr(torch.ops, library)
     real = getattr(operators, name, None)
 
@@ -255,7 +256,11 @@ def test_scoring_does_without_a_private_operator_of_torch(tmp_path, monkeypatch,
         return real(2 * first, *rest, **options)
 
     changed = {"other arguments": lambda: None, "other results": doubled}
-    rest = {one: getattr(operators, one, None) for where, one in OPERATORS if one != name and where == library}
+    rest = {
+        one: getattr(operators, one, None)
+        for where, one in OPERATORS
+        if one != name and where == library
+    }
     checks = (attention.flash_agrees, onednn.is_faster)
     folder = save_tiny(tmp_path, "llama")
     expected = Oracle(folder).log_probs(CONTEXTS, LABELS)

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import sys
 import unicodedata
 from collections import Counter
 
@@ -9,7 +8,6 @@ import numpy as np
 import pytest
 
 from calibkit import CalibkitError, CalibkitWarning, FewShotClassifier, TableJob, read_table
-from calibkit.models.local.model import LocalModel
 from calibkit.own_data.dataset import read_dataset
 from calibkit.own_data.diagnose import make_folds, make_variants
 from calibkit.own_data.prompter import Prompter

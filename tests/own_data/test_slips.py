@@ -271,3 +271,10 @@ def test_a_stray_spelling_is_refused_unless_it_is_named(run, column, stray):
 
 def test_two_common_classes_may_differ_in_one_letter(run):
     assert set(run(SHEET.replace("bad", "food"))["final"]) == {"food", "good"}
+
+
+def test_a_new_class_that_is_typed_over_final_is_pointed_out(run):
+    table = run(SHEET)
+    table.loc[50, "final"] = "unsure"
+    with pytest.warns(CalibkitWarning, match="line 52: 'unsure' was no class before"):
+        assert corrections(run(table)) == {50: "unsure"}

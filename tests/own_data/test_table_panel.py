@@ -215,7 +215,7 @@ def test_a_new_kernel_lists_earlier_work_and_opens_it_on_its_sheet(tiny):
     press(panel, "Classify")
     choose(panel, 50, "good")
     later = TablePanel(tiny)
-    assert later.earlier.options[1][0].startswith("b.xlsx, June, 1 label, ")
+    assert later.earlier.options[1][0].startswith("b.xlsx, June, 44 labelled rows, ")
     later.earlier.index = 1
     press(later, "Continue")
     assert corrections(download(later, sheet="June")) == {50: "good"}

@@ -4,7 +4,6 @@ import json
 import shutil
 
 import calibkit
-from calibkit.models.local.model import LocalModel
 from tests.parts import ROOT
 
 RELEASE = ROOT / "tests/data/release"

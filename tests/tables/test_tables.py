@@ -15,13 +15,13 @@ from hypothesis import strategies as st
 from calibkit import CalibkitError, CalibkitWarning, read_table
 from calibkit.tables import check_fits, load_table, read, write_table
 from calibkit.tables import table as limits
-from tests.table_files import TABLE, RECORDS, WRAPPED
 from tests.parts import ROOT
 from tests.table_files import (
     ANSWERS,
     CLEAN,
     HEADER,
     ROWS,
+    TABLE,
     WAYS,
     book,
     cells,
@@ -30,7 +30,6 @@ from tests.table_files import (
     save,
     write_back,
 )
-
 
 
 @pytest.mark.parametrize("name", WAYS)

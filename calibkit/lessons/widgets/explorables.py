@@ -29,7 +29,7 @@ Data = dict[str, Any]
 
 
 def script(name: str) -> str:
-    """An explorable's JavaScript, which defines `draw(element, data)`."""
+    """Give an explorable's JavaScript, which defines `draw(element, data)`."""
     return "\n".join((SCRIPTS / f"{part}.js").read_text("utf-8") for part in ("common", name))
 
 
@@ -55,7 +55,7 @@ class Explorable(anywidget.AnyWidget):
 
 
 def every_prompt(orders: pd.DataFrame, formats: pd.DataFrame, calibrated: bool = False) -> Any:
-    """A dot for each example set, order and format, and a switch that calibrates them all."""
+    """Draw a dot for each example set, order and format, with a switch that calibrates them all."""
     drawn = orders[orders["order"] == orders["order"].iloc[0]]
     groups = {"Example sets": drawn, "Orders": orders, "Formats": formats}
     for runs in (orders, formats):
@@ -155,13 +155,13 @@ def moving_answer(answers: Mapping[str, Array], source: str) -> Any:
 
 
 def _shown(data: Data) -> str:
-    """The source of a still picture, which has only the run that the explorable opens on."""
+    """Give the source of a still picture, which has only the run that the explorable opens on."""
     labels = " ".join(data["classes"][int(label)] for label in data["start"])
     return f"{data['source']} Its labels are {labels}"
 
 
 def _distributions(patterns: pd.DataFrame) -> Data:
-    """The first example set's runs, as a choice between the first class and the last.
+    """Give the first example set's runs, as a choice between the first class and the last.
 
     Between two classes calibration is exactly a threshold, so rows of any others are left out.
     """

@@ -194,7 +194,7 @@ class PromptLab(Panel):
         self.refresh()
 
     def _trial(self) -> tuple[Trial, Text]:
-        """The controls as a prompt and an input."""
+        """Read a prompt and an input from the controls."""
         given = {name: typed(self.controls[name].value) for name in _TYPED}
         classes, words = self.task.classes, given["words"].split(",")
         if classes and len(words) != len(classes):
@@ -312,7 +312,7 @@ def _changes(old: Draft, new: Draft) -> str:
 
 
 def _wording(prompt: Prompt) -> dict[str, str]:
-    """A prompt's format, as the boxes show it."""
+    """Give a prompt's format, as the boxes show it."""
     return {
         "instruction": prompt.instruction.replace("\n", "\\n"),
         "template": prompt.template.replace("\n", "\\n"),

@@ -35,7 +35,7 @@ class View:
     more: str = ""
 
     def html(self, image: str | None = None) -> str:
-        """`image` is the chart's element, if it has been drawn already."""
+        """Write the view as HTML. `image` is the chart's element, if it has been drawn already."""
         image = image or (self.chart.html() if self.chart else "")
         prompt = boxed(self.prompt, "prompt") if self.prompt else ""
         return paragraph(self.text, "summary") + image + prompt + self.more
@@ -52,14 +52,14 @@ def paragraph(text: str, name: str) -> str:
 
 
 def boxed(text: str, name: str) -> str:
-    """The same in a box, which scrolls if the text is long."""
+    """Write text as HTML in a box, which scrolls if the text is long."""
     box, plain = "max-height:26em;overflow:auto", f"{_TEXT};margin:0;background:none"
     inside = f'<pre class="{name}" style="{plain}">{escape(text)}</pre>'
     return f'<div style="{box};background:#8882;padding:.6em;margin:.5em 0">{inside}</div>'
 
 
 def tabled(title: str, table: pd.DataFrame, name: str) -> str:
-    """A table under a title, which scrolls beneath its heading if it is long."""
+    """Write a table as HTML under a title. A long one scrolls beneath its heading."""
     cells = table.to_html(index=False, border=0, justify="left")
     style = "text-align:left;padding:1px 10px 1px 0"
     in_sight = "position:sticky;top:0;background:var(--jp-layout-color1,Canvas)"
@@ -70,7 +70,7 @@ def tabled(title: str, table: pd.DataFrame, name: str) -> str:
 
 
 def with_still(widget: Any, text: str, chart: Chart | None, page: Callable[[str], str]) -> Any:
-    """A widget's output, with a picture for readers who have no kernel.
+    """Give a widget's output, with a picture for readers who have no kernel.
 
     `page` puts the chart's element in its place. Committed outputs keep all but the live view.
     """
@@ -137,19 +137,19 @@ class Panel(ipywidgets.VBox):
 
 
 def text_box(name: str, value: str = "", hint: str = "") -> Any:
-    """A line of text, which counts once Enter is pressed."""
+    """Make a box for a line of text, which counts once Enter is pressed."""
     return ipywidgets.Text(
         value, description=name, placeholder=hint, continuous_update=False, **WIDE
     )
 
 
 def menu(name: str, options: Any, **more: Any) -> Any:
-    """A choice of one. No option should be None, because ipywidgets shows that as a blank."""
+    """Make a drop-down menu. No option should be None, which ipywidgets shows as a blank."""
     return ipywidgets.Dropdown(options=options, description=name, **WIDE, **more)
 
 
 def button(name: str, action: Callable[[], object], **more: Any) -> Any:
-    """A button that calls `action`."""
+    """Make a button that calls `action`."""
     made = ipywidgets.Button(description=name, **more)
     made.on_click(lambda _: action())
     return made
@@ -163,7 +163,7 @@ class CopyButton(anywidget.AnyWidget):
 
 
 def typed(text: str) -> str:
-    """The text of a control, if it is not too long."""
+    """Give the text of a control, or refuse it if it is too long."""
     if len(text) > MOST_CHARACTERS:
         raise CalibkitError(
             f"That is {len(text):,} characters. Type at most {MOST_CHARACTERS:,} in a box."
@@ -172,7 +172,7 @@ def typed(text: str) -> str:
 
 
 def model_options(model: Model) -> dict[str, Any]:
-    """The arguments that load this model again, beside its name."""
+    """Give the arguments that load this model again, beside its name."""
     settings = model.settings
     options = {"base_url": settings.get("server"), "chat": "chat" in settings}
     options["dtype"] = settings.get("dtype", "").replace("float32", "")

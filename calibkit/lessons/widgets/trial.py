@@ -37,7 +37,7 @@ class Trial:
     content_free: Sequence[str]
 
     def context(self, text: Text) -> str:
-        """The exact string that the model sees."""
+        """Give the exact string that the model sees."""
         model, prompt = self.model, self.prompt
         room = 0 if prompt.words else self.task.max_tokens
         scorer = Scorer(
@@ -47,7 +47,7 @@ class Trial:
         return scorer.contexts([text])[0][0]
 
     def answers(self, texts: Sequence[Text]) -> Any:
-        """Each text's answer without and with calibration."""
+        """Give each text's answer without and with calibration."""
         if self.prompt.words:
             found, classes = self._calibrated().predict(texts), np.array(list(self.prompt.words))
             warn(found.warning)
@@ -55,7 +55,7 @@ class Trial:
         return np.transpose([*self._answering().predict(texts).by_method.values()])
 
     def chart(self, text: Text) -> Chart:
-        """The likeliest next tokens, and what calibration does to one input."""
+        """Draw the likeliest next tokens, and what calibration does to one input."""
         context, model, series = self.context(text), self.model, {}
         if generates(model):
             tokens, proba = zip(*likeliest_tokens(model, context, TOKENS), strict=True)
@@ -91,7 +91,7 @@ class Trial:
         return plots.bars(series, methods, f"What the model makes of “{shown}”", source)
 
     def warn_of_odd_words(self) -> None:
-        """A model copies any word from the examples, so its probability does not show nonsense."""
+        """Warn of label words that are no real words, which a model would copy all the same."""
         own = {word for words in self.task.prompt().words.values() for word in words}
         words = [word for words in self.prompt.words.values() for word in words if word not in own]
         if odd := [repr(word) for word in words if not word_frequency(word, "en")]:

@@ -42,7 +42,7 @@ class Step:
     _blocks: dict[int | None, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     def blocks(self, window: int | None, like: Tensor) -> tuple[Tensor, Tensor]:
-        """For each block of new tokens, the tree's tokens that it sees, and a mask over those."""
+        """List the tree's tokens that each block of new tokens sees, with a mask over them."""
         if window not in self._blocks:
             sees = self.sees
             if window:

@@ -77,7 +77,10 @@ def warn_if_slow(dtype: str, device: str) -> None:
 
 
 def memory_of(device: str) -> int:
-    """In bytes. Weights pass through the main memory on their way to a GPU."""
+    """Give a device's memory in bytes.
+
+    Weights pass through the main memory on their way to a GPU.
+    """
     memory: int = psutil.virtual_memory().total
     with suppress(OSError, ValueError):  # a container's limit, as on Binder
         memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
@@ -87,7 +90,7 @@ def memory_of(device: str) -> int:
 
 
 def stamp(name: str) -> tuple[object, ...]:
-    """A value that changes whenever a model's folder does. It is empty for any other name."""
+    """Give a value that changes whenever a model's folder does. It is empty for any other name."""
     files = sorted(Path(name).resolve().iterdir()) if os.path.isdir(name) else []
     # A copy may keep the time of modification, but not that of the last change.
     return tuple((f, f.stat().st_mtime_ns, f.stat().st_ctime_ns) for f in files if _is_part(f))
@@ -264,7 +267,7 @@ def _explain(name: str, error: Exception) -> CalibkitError:
 
 
 def _contents(folder: Path) -> str:
-    """A folder has no revision, so a hash of its model files stands in."""
+    """Hash a folder's model files, which stands in for the revision that a folder lacks."""
     digests = {}
     for path in folder.iterdir():
         if _is_part(path) and path.suffix != ".jinja":  # a chat template has a hash of its own

@@ -68,7 +68,7 @@ class LocalModel:
         return {"name": self.name, **self.settings}
 
     def as_chat(self) -> Self:
-        """The same weights, reading conversations."""
+        """Give a model with the same weights that reads conversations."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), encoder=Encoder(self.name, self._tokenizer, chat=True))
         twin.chat = chat = read_chat(self.name, self._tokenizer, twin.encoder)
@@ -109,7 +109,7 @@ class LocalModel:
         work: Callable[[ForwardPass, list[Request]], list[tuple[float, Any]]],
         watch: Callable[[Request], Request] = lambda request: request,
     ) -> tuple[Scores, list[Any]]:
-        """The scores, and the states that `work` gives for each context's first request."""
+        """Give the scores, and the states that `work` gives for each context's first request."""
         width, totals, states = len(continuations) or 1, [], []
         continuations = after_lead(self.chat.lead if self.chat else "", continuations)
         for chunk in _chunks(as_contexts(self, contexts), width):
@@ -124,7 +124,7 @@ class LocalModel:
         return np.reshape(totals, (-1, width))[:, : len(continuations)], states
 
     def _sum(self, read: ForwardPass, requests: list[Request]) -> list[tuple[float, Any]]:
-        """Each continuation's log-probability, with no states."""
+        """Give each continuation's log-probability, with no states."""
         return [(total, None) for total in _totals(self._read(read, requests), requests)]
 
     def _sum_and_pool(
@@ -190,7 +190,7 @@ class LocalModel:
         more: int,
         work: Callable[[ForwardPass, list[Request]], list[T]],
     ) -> list[T]:
-        """`work` on each of the engine's batches, which shrink if memory runs out.
+        """Call `work` on each of the engine's batches, which shrink if memory runs out.
 
         Every request must fit the window with `more` tokens after it.
         """
@@ -222,7 +222,7 @@ class LocalModel:
         return [found[index] for index in range(len(requests))]
 
     def _read(self, read: ForwardPass, requests: list[Request]) -> Rows:
-        """A pass, with log-probabilities in place of its logits."""
+        """Run a pass, and turn its logits into log-probabilities."""
         found = read(requests)
         rows = found.logits.float()
         torch.log_softmax(rows, dim=-1, out=rows)
@@ -235,7 +235,7 @@ class LocalModel:
 
 
 def _totals(rows: Rows, requests: list[Request]) -> list[float]:
-    """Each continuation's log-probability: the sum over its tokens."""
+    """Give each continuation's log-probability: the sum over its tokens."""
     tokens = [t for r in requests for t in (*r.tokens[len(r.tokens) - r.reads + 1 :], r.last)]
     picked = iter(rows.logits[[row for mine in rows.where for row in mine], tokens].tolist())
     return [sum(next(picked) for _ in mine) for mine in rows.where]

@@ -21,7 +21,7 @@ FAMILIES = (
 
 
 def can_pack(config: Any) -> bool:
-    """Whether the packed engine computes exactly what this kind of model does."""
+    """Say whether the packed engine computes exactly what this kind of model does."""
     return (
         config.model_type in FAMILIES
         and not getattr(config, "scale_attn_by_inverse_layer_idx", False)
@@ -43,7 +43,7 @@ class PackedEngine(PlainEngine):
         self._prefix: tuple[list[int], Memory] = [], {}
 
     def batches(self, requests: Sequence[Request], more: int = 0) -> Iterator[Batch]:
-        """As the plain engine's, but a later call of a reader runs only the new tokens."""
+        """Split requests into packs. A later pass over a pack runs only its new tokens."""
         if max(len(request.tokens) for request in requests) + more > self.fixed_positions:
             yield from super().batches(requests, more)
             return
@@ -112,7 +112,7 @@ class Tree:
         return Rows(logits, hidden, where, paths)
 
     def run(self, requests: Sequence[Request]) -> tuple[Tensor, list[list[int]], list[list[int]]]:
-        """All of `Rows` but the logits."""
+        """Run the new tokens, and give all of `Rows` but the logits."""
         old = len(self.sees)
         nodes: list[tuple[int, int, int]] = []  # token, position, parent
         rows: dict[int, int] = {}
@@ -172,7 +172,7 @@ def speed_up(network: Any) -> None:
 
 
 def layers_of(network: Any) -> Any:
-    """A network's layers: the longest list of modules in it."""
+    """Give a network's layers: the longest list of modules in it."""
     lists = (m for m in network.get_decoder().modules() if isinstance(m, nn.ModuleList))
     return max(lists, key=len)
 

@@ -132,13 +132,13 @@ def by_length(lines: Mapping[int, Line], fits: Callable[[int, int, int], bool]) 
 
 
 def out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an exception of its own for it; MPS and the CPU say it in words."""
+    """Say whether an error means that memory ran out. Only CUDA has an exception for it."""
     words = ("out of memory", "can't allocate memory", "not enough memory", "Invalid buffer size")
     return isinstance(error, torch.OutOfMemoryError) or any(text in str(error) for text in words)
 
 
 def _fixed_positions(config: Any) -> float:
-    """Some position encodings change for the whole batch once a sequence is longer than this."""
+    """Find the length beyond which the position encoding changes for the whole batch."""
     rope = getattr(config, "rope_parameters", None) or {}
     if rope.get("rope_type") == "longrope":
         return float(rope["original_max_position_embeddings"])

@@ -49,7 +49,7 @@ class Past(NamedTuple):
         return len(self.lines[0])
 
     def leads_to(self, request: Request) -> bool:
-        """Whether a request can go on from one of the lines."""
+        """Say whether a request can go on from one of the lines."""
         return (
             request.shareable >= self.length and tuple(request.tokens[: self.length]) in self.lines
         )
@@ -82,7 +82,7 @@ class ReusingEngine(PlainEngine):
         self._kept = NOTHING
 
     def batches(self, requests: Sequence[Request], more: int = 0) -> Iterator[Batch]:
-        """As the plain engine's, but no batch runs the prefix again."""
+        """Split requests into batches, none of which runs the shared prefix again."""
         longest, start = max((one.tokens for one in requests), key=len), common_start(requests)
         in_range = SHORTEST <= len(longest) <= self.fixed_positions - more
         if not in_range or not self._can_reuse(longest, start):

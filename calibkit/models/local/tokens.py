@@ -45,7 +45,10 @@ class Request(NamedTuple):
 
 
 def shared_length(first: list[int], second: list[int]) -> int:
-    """The length of the common prefix. Bisection on slices keeps long prompts out of Python."""
+    """Give the length of the common prefix.
+
+    Bisection on slices keeps long prompts out of Python.
+    """
     low, high = 0, min(len(first), len(second))
     middle = high
     while low < high:
@@ -58,7 +61,7 @@ def shared_length(first: list[int], second: list[int]) -> int:
 
 
 def common_start(requests: Sequence[Request]) -> int:
-    """How many first tokens can run once for all the requests."""
+    """Count the first tokens that can run once for all the requests."""
     tokens = [request.tokens for request in requests]  # of these, the two extremes share the least
     return min(shared_length(min(tokens), max(tokens)), *(one.shareable for one in requests))
 
@@ -99,11 +102,11 @@ class Encoder:
         return backend
 
     def escape(self, text: str) -> str:
-        """A user's text, in a form in which no special token is found."""
+        """Write a user's text so that no special token is found in it."""
         return self._special.sub(lambda first: first[0] + BREAK, text)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """Each text's tokens."""
+        """Tokenise each text."""
         try:
             encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
         except (TypeError, UnicodeError) as error:
@@ -113,11 +116,11 @@ class Encoder:
         return [self.start + encoding.ids for encoding in encodings]
 
     def contexts(self, texts: Sequence[str]) -> list[list[int]]:
-        """The same, with a start token for an empty text."""
+        """Tokenise each context. An empty one gets a start token."""
         return [tokens or self._empty_context() for tokens in self.encode(texts)]
 
     def requests(self, contexts: Sequence[str], continuations: Sequence[str]) -> list[Request]:
-        """A request for each context and continuation, tokenised as if they were one text."""
+        """Make a request for each context and continuation, tokenised as if they were one text."""
         requests, joins = [], cache(lambda text: self._joins(text, continuations))
         bare = [text.rstrip(" ") for text in contexts]
         for text, tokens in zip(contexts, self.encode(bare), strict=True):
@@ -156,7 +159,7 @@ class Encoder:
         return tokens, wholes, kept
 
     def decode(self, tokens: Sequence[int]) -> str:
-        """The text of some tokens, as it reads after other text."""
+        """Give the text of some tokens, as it reads after other text."""
         # SentencePiece drops the space of a text's first word, so decode after another token.
         anchor = self._backend.decode(self._anchor)
         whole = self._backend.decode([*self._anchor, *tokens], skip_special_tokens=False)

@@ -76,7 +76,7 @@ class ServedModel:
         self._expected = {}
 
     def as_chat(self) -> "ServedModel":
-        """The same model, reading conversations."""
+        """Give the same served model, reading conversations."""
         return ServedModel(self.name, self._server.url, self._revision, chat=True)
 
     @cached_property
@@ -153,7 +153,10 @@ class ServedModel:
         return bool(known and self._routes.tokenize("a"))
 
     def count_tokens(self, texts: Sequence[str]) -> list[int]:
-        """Without the server's tokenizer, an estimate of three bytes a token."""
+        """Count each text's tokens.
+
+        Without the server's tokenizer, take three bytes for a token.
+        """
         if self._tokenizes:
             return self._each(lambda text: len(self._routes.tokenize(text) or []), texts)
         return [-(-len(text.encode(errors="replace")) // 3) for text in as_strings(texts)]

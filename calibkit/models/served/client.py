@@ -84,7 +84,7 @@ class Client:
     def kept(
         self, path: str, body: Json, read: Callable[[Json], Any], purpose: object, **more: Any
     ) -> Any:
-        """`read` of the reply, from the cache if this request has been made for this purpose.
+        """Send a request and `read` its reply, or take that from the cache for this purpose.
 
         `more` goes into the request, but not into the cache's key.
         """
@@ -96,7 +96,7 @@ class Client:
         return value
 
     def fresh(self, path: str, body: Json, read: Callable[[Json], Any], **more: Any) -> Any:
-        """`read` of a new reply."""
+        """Send a request and `read` its reply, without the cache."""
         reply = (self._chat if "messages" in body else self.ask)(path, body | more)
         try:
             return read(reply)
@@ -128,14 +128,14 @@ class Client:
         raise min(refusals, key=lambda refusal: bool(_ABOUT_DIALECT.search(str(refusal))))
 
     def optional(self, path: str, body: Json | None = None) -> Json:
-        """The reply of an endpoint that not every server has, or nothing."""
+        """Give the reply of an endpoint that not every server has, or nothing."""
         try:
             return self.ask(path, body)
         except Refused:
             return {}
 
     def ask(self, path: str, body: Json | None = None) -> Json:
-        """A path that starts with ../ lies beside /v1."""
+        """Send a request. A path that starts with ../ lies beside /v1."""
         url = self.url.removesuffix("/v1") + path[2:] if path.startswith("..") else self.url + path
         try:
             if body is None:
@@ -223,21 +223,21 @@ def _error_in(reply: Any) -> Json | None:
 
 
 def _said_nothing(reply: Json) -> bool:
-    """Whether a chat model reached its limit of tokens before it showed one."""
+    """Say whether a chat model reached its limit of tokens before it showed one."""
     choice = (reply.get("choices") or [{}])[0]
     shown = (choice.get("logprobs") or {}).get("content")
     return choice.get("finish_reason") == "length" and not shown
 
 
 def takes_openai_key(url: str) -> bool:
-    """Whether an address is OpenAI's own, or lies under the user's OPENAI_BASE_URL."""
+    """Say whether an address is OpenAI's own, or lies under the user's OPENAI_BASE_URL."""
     parts, own = urlsplit(url), os.environ.get("OPENAI_BASE_URL", "").strip()
     theirs = parts.scheme == "https" and f".{parts.hostname}".endswith(".api.openai.com")
     return theirs or (bool(own) and _lies_under(url, own))
 
 
 def _lies_under(url: str, base: str) -> bool:
-    """Whether an address is on the same server as `base`, and in or beside its /v1."""
+    """Say whether an address is on the same server as `base`, and in or beside its /v1."""
     one, other = urlsplit(url), urlsplit(base.rstrip("/").removesuffix("/v1"))
     servers = {(u.scheme, u.hostname, u.port or _PORTS.get(u.scheme)) for u in (one, other)}
     return len(servers) == 1 and f"{one.path}/".startswith(f"{other.path}/")

@@ -61,7 +61,7 @@ class Routes:
             return False
 
     def by_echo(self, context: str, labels: list[str]) -> list[float]:
-        """The server scores the prompt itself, so no label can be too unlikely."""
+        """Have the server score the whole text, so that no label can be too unlikely."""
         starts, tails, given = self.echoed(context, labels)
         # All labels are scored from the first token that any of them changes.
         rows = [given[min(starts) : n] + tail for n, tail in zip(starts, tails, strict=True)]
@@ -108,7 +108,7 @@ class Routes:
         return starts, wholes
 
     def by_ids(self, context: str, labels: list[str]) -> list[float]:
-        """Token by token among the alternatives, with llama.cpp's own tokenizer."""
+        """Read each label's tokens from the alternatives, with llama.cpp's own tokenizer."""
         starts, wholes = self.split(context, labels)
         start = min(starts)  # all labels are scored from the first token that any of them changes
         wanted = {str(token) for whole in wholes for token in whole[start:]}
@@ -178,7 +178,7 @@ class Routes:
         return {}
 
     def _after(self, context: str, said: str, labels: list[str]) -> Iterator[Alternatives]:
-        """The alternatives once a part of a label has been `said`."""
+        """Give the alternatives once a part of a label has been `said`."""
         body = {"messages": json.loads(context)} if self.chat else {"prompt": context + said}
         return self._alternatives(body, lambda t: any(t in label for label in labels), labels)
 
@@ -239,7 +239,7 @@ class Routes:
 
 
 def _entries(reply: Json, key: str = "token") -> list[tuple[Any, Any, list[tuple[Any, Any]]]]:
-    """Each token, its log-probability and its alternatives, from either shape of reply."""
+    """Give each token, its log-probability and its alternatives, from either shape of reply."""
     found = reply["choices"][0]["logprobs"]
     if found.get("content"):
         return [

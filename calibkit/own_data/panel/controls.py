@@ -25,6 +25,9 @@ _CONTROLS = {
     r"give --calibration (\w+)": r"choose \1 under “Calibration method”",
     r"give --shots (\d+)": r"choose \1 under “Examples”",
     r"give --model (\S+)\.": r'write MODEL = "\1" in the first cell of code, and run all cells.',
+    r"Add examples, name the labels in the instruction, or choose other words\.": (
+        "Label more rows, or give other words under “Classes”."
+    ),
     r"give this as --labels": "type this under “Classes”",
     r"Give --examples the table .*": "Paste its texts beneath your labelled table, and open that.",
     r"Give --text-column, by name or number.*": "Choose it under “Text column”.",
@@ -39,7 +42,7 @@ _CONTROLS = {
 
 
 def in_controls(message: str) -> str:
-    """A message about flags, as one about the panel's controls."""
+    """Reword a message so that it names the panel's controls, and not flags."""
     for flag, control in _CONTROLS.items():
         message = re.sub(flag, control, message)  # type: ignore[call-overload]
     return message
@@ -60,7 +63,7 @@ class Log(io.StringIO):
 
 
 def make_controls(file: PathLike) -> dict[str, Any]:
-    """The controls, mostly by the names of `TableJob`'s arguments."""
+    """Make the controls, mostly under the names of `TableJob`'s arguments."""
     shots = {"the usual number": "", "none": 0, "4": 4, "16": 16, "32": 32}
     return {
         "file": text_box("File", str(file), "a path; leave empty for the sample, tickets.csv"),

@@ -82,7 +82,7 @@ class Review(ipywidgets.VBox):
         self.lines.children = lines
 
     def _places(self, found: Classified, chosen: dict[int, str]) -> tuple[list[int], str]:
-        """The rows to list, as places in the result, and a line that introduces them."""
+        """Give the rows to list, as places in the result, and a line that introduces them."""
         data, (words,) = found.prompter.data, identity((self.search.value,))
         if words:
             rows = [n for n in found.rows if str(data.table.lines[n]) == words]
@@ -135,7 +135,7 @@ def _mentions(data: Dataset, row: int, words: str) -> bool:
 
 
 def answers(found: Classified, places: Any) -> pd.DataFrame:
-    """Some of a job's rows, for reading."""
+    """Give some of a job's rows, for reading."""
     data, rows = found.prompter.data, []
     names = [*data.classes.codes, *data.strays, ""]
     for place in places:
@@ -148,14 +148,14 @@ def answers(found: Classified, places: Any) -> pd.DataFrame:
 
 
 def predicted_rows(found: Classified) -> str:
-    """The first rows with their answers, as HTML."""
+    """Give the first rows with their answers, as HTML."""
     count = min(len(found.rows), SHOWN_ROWS)
     title = "The rows" if count == len(found.rows) else f"The first {count} rows"
     return tabled(title, answers(found, range(count)), "rows")
 
 
 def changed_rows(before: Classified, after: Classified) -> View:
-    """The predictions that new labels have changed."""
+    """Give the predictions that new labels have changed."""
     was, now = (
         [
             (one.prompter.data.inputs[row], one.prompter.data.classes.codes[best])

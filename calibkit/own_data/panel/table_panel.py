@@ -160,7 +160,13 @@ class TablePanel(Panel):
         options: list[tuple[str, Any]] = [("(choose a table to continue)", "")]
         for file, work in WorkingFile.all().items():
             when = time.strftime("%d %b %H:%M", time.localtime(file.path.stat().st_mtime))
-            about = [Path(work.source).name, work.sheet, counted(len(work.labels), "label"), when]
+            about = [
+                Path(work.source).name,
+                work.sheet,
+                counted(work.labelled, "labelled row"),
+                when,
+            ]
+            about += [f"“{text[0][:25]}…”" for text in work.texts[:1]]
             options += [(", ".join(filter(None, about)), file)] if work.source else []
         self.earlier.options, self.earlier.value = options, ""
         self.earlier.layout.display = None if options[1:] else "none"
@@ -241,7 +247,7 @@ class TablePanel(Panel):
 
     def _job(self) -> tuple[Prompter, WorkingFile, dict[str, Any]]:
         """Make the input's job with the labels chosen here, and give its working file and flags."""
-        self.output.value = self._describe().html()
+        self.notes.value, self.output.value = "", self._describe().html()
         assert self.work
         table, flags, work = self._table, self._flags(), self.work.read()
         named = named_classes(flags.get("labels"))
@@ -325,7 +331,7 @@ class TablePanel(Panel):
 
 
 def _summary(found: Classified, name: str) -> str:
-    """The summary as HTML, with a chart of what checking buys after its first sentences."""
+    """Give the summary as HTML, with a chart of what checking buys after its first sentences."""
     parts = [
         paragraph(text, "part")
         if table is None

@@ -44,7 +44,7 @@ class Download(anywidget.AnyWidget):
 
 
 def download_link(path: Path) -> str:
-    """A link that holds a small file, as HTML."""
+    """Give a link that holds a small file, as HTML."""
     content, name = base64.b64encode(path.read_bytes()).decode(), escape(path.name)
     return (
         f'<a download="{name}" href="data:application/octet-stream;base64,{content}" '
@@ -53,7 +53,7 @@ def download_link(path: Path) -> str:
 
 
 def same_job(path: Path, out: Path, options: Mapping[str, Any]) -> str:
-    """A job as a command and as Python, in HTML. The paths are whole, to run in any folder."""
+    """Give a job as a command and as Python, in HTML. The paths are whole, to run in any folder."""
     program = shutil.which("calibkit", path=Path(sys.executable).parent) or "calibkit"
     words = [program, "classify", str(path), "--out", str(out)]
     options = {"examples": str(path), **options}

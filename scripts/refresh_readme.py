@@ -103,11 +103,12 @@ def later() -> str:
     learnt = 100 * five.groupby("method")["accuracy"].mean()
     return (
         "Given unlabelled texts, several [later methods](docs/methods.md#leaderboard) do better. "
-        f"With SmolLM2-360M, our `neighbors` averages {mean['neighbors']:.1f} on the first four "
-        f"tasks against {mean['contextual']:.1f} for contextual calibration, though it can fail "
-        f"badly on skewed data.\nGiven 32 labels, `probe` averages {learnt['probe']:.0f} on "
+        f"With SmolLM2-360M, our `neighbors` gets {mean['neighbors']:.1f}% right over SST-2, TREC, "
+        f"AGNews and DBPedia, against {mean['contextual']:.1f}% for contextual calibration, though "
+        "it can fail badly if one class is far more common.\n"
+        f"Given 32 labels, `probe` gets {learnt['probe']:.0f}% right on "
         "[five tasks](docs/methods.md#learning-curve), where a sentence encoder with logistic "
-        f"regression gets {learnt['encoder']:.0f}."
+        f"regression gets {learnt['encoder']:.0f}%."
     )
 
 

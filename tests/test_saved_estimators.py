@@ -87,9 +87,9 @@ def test_a_stored_file_predicts_as_it_did_and_again_once_saved_anew(folder, kind
 
 
 def test_the_stored_files_cover_every_method_and_every_transform():
-    for folder in ("v1", "v2", "v3"):
-        assert RECORDS[folder]["answers"].keys() >= METHODS.keys()
-    files = [path.read_bytes() for path in (SAVED / "v3").glob("*.joblib")]
+    today = f"v{saved.FORMAT_VERSION}"
+    assert RECORDS[today]["answers"].keys() >= METHODS.keys()
+    files = [path.read_bytes() for path in (SAVED / today).glob("*.joblib")]
     content = b"".join(zlib.decompress(one) if one[:1] == b"x" else one for one in files)
     assert all(name.encode() in content for name in TRANSFORMS)
 

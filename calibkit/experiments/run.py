@@ -4,7 +4,7 @@ A line of a results file holds one, and so does each cell of the results' column
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +40,7 @@ class Run(Mapping[str, Any], BaseModel):
     # A model's settings may add keys of their own.
     model_config = ConfigDict(strict=True, frozen=True, extra="allow")
 
-    format_version: Literal[1]
+    format_version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)]
     key: str
 
     # Its place in its sweep

@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
@@ -49,7 +49,7 @@ class _Download(BaseModel):
 class Definition(_Wording):
     """The keys of a task file."""
 
-    format_version: Literal[1] = 1
+    format_version: PositiveInt = 1
     reader: str = "table"
     files: dict[str, str | _Download] = {}
     codes: dict[str, Any] = {}

@@ -1,7 +1,8 @@
-"""Save an estimator of each kind, with its answers, by the calibkit in release.zip or else ours.
+"""Save an estimator of each kind, and add its answers to FOLDER/answers.json.
 
 Run it in this folder as `python - FOLDER URL [KIND ...] < make.py`, so that the files hold no path.
-URL is a server that has `model`, or "-".
+For a new method, that is `python - v3 - NAME < make.py`. URL is a server that has `model`, or "-".
+To make the files of an earlier release, put a zip of its package here, as release.zip.
 """
 
 import json
@@ -55,7 +56,8 @@ def main(folder, url, *only):
         "unfitted": FewShotClassifier(model, shots=2),
     }
     data = {"many_classes": (X, [f"class {n % 21}" for n in range(24)]), "chat": (X, [0, 1] * 12)}
-    data["contextual"], answers = (rows, y), {}
+    data["contextual"], kept = (rows, y), Path(folder, "answers.json")
+    answers = json.loads(kept.read_text())["answers"] if kept.exists() else {}
     Path(folder).mkdir(exist_ok=True)
     for name in only or kinds:
         estimator = kinds[name]
@@ -66,7 +68,7 @@ def main(folder, url, *only):
         if name != "unfitted":
             answers[name] = getattr(estimator, "predict_proba", estimator.predict)(inputs).tolist()
     found = {"python": "{}.{}".format(*sys.version_info), "inputs": inputs, "answers": answers}
-    Path(folder, "answers.json").write_text(json.dumps(found) + "\n")
+    kept.write_text(json.dumps(found) + "\n")
 
 
 if __name__ == "__main__":

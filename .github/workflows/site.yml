@@ -23,7 +23,7 @@ jobs:
           path: site
       - name: Publish the notebooks that the Colab buttons open
         run: |
-          .venv/bin/python -m book.colab
+          .venv/bin/python -m docs.book.colab
           git switch --orphan colab-notebooks
           git --work-tree build/colab add notebooks
           git -c user.name=calibkit -c user.email= commit --message "Copy $GITHUB_SHA for Colab"

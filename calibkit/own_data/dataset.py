@@ -202,8 +202,10 @@ def _entries(
         entries = [Entry(cell, cell, fair=bool(canonical(cell))) for cell in cells]
     entries = amend(table, column, named, texts, entries) if amend else entries
     check_strays(table, [one.label for one in entries], named)
-    rows = zip(table.lines, entries, strict=True)
-    if new := {n: e.label for n, e in rows if e.checked and canonical(e.label) not in {"", *named}}:
+    typed = ((n, one.label) for n, one in zip(table.lines, entries, strict=True) if one.edit)
+    if new := {
+        n: label for n, label in typed if canonical(label) and canonical(label) not in named
+    }:
         labels = some([repr(label) for label in dict.fromkeys(new.values())])
         warn(f"{table.at(list(new))}: {labels} was no class before. If that is a slip, correct it.")
     # The random sample counts only when whole, or it would hold just the rows that were wrong.

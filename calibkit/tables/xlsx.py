@@ -2,6 +2,8 @@
 
 import io
 import re
+import warnings
+from collections.abc import Collection
 from typing import IO, Any
 from zipfile import ZipFile
 
@@ -10,6 +12,7 @@ from openpyxl.packaging.relationship import get_dependents, get_rels_path
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.worksheet.cell_range import CellRange
 
+_SPELT = re.compile(rb"v>(?:true|false)<")
 _BOOLEAN = re.compile(
     rb"""(t=["']b["'][^>]*>\s*(?:<(?:\w+:)?f\b[^<]*(?:</[^<]*)?)?<(?:\w+:)?v>)(true|false)"""
 )
@@ -23,11 +26,13 @@ def parse(xml: bytes) -> etree._Element:
 class _Readable(ZipFile):
     """A workbook in which the parts that trip openpyxl are mended as it reads them."""
 
+    with_spelt_booleans: Collection[str] = ()
+
     def open(self, name: Any, *arguments: Any, **options: Any) -> IO[bytes]:
         part = super().open(name, *arguments, **options)
         if name == "xl/sharedStrings.xml":  # it undoes this escape too early
             return io.BytesIO(part.read().replace(b"_x005F_", b"_x005f_"))
-        if re.fullmatch(r"xl/worksheets/[^/]*\.xml", name):  # it takes only 1 and 0 for booleans
+        if name in self.with_spelt_booleans:  # it takes only 1 and 0 for them
             return io.BytesIO(
                 _BOOLEAN.sub(lambda m: b"%b%d" % (m[1], m[2] == b"true"), part.read())
             )
@@ -46,8 +51,11 @@ class _Readable(ZipFile):
 def worksheets(content: bytes) -> list[Any]:
     """openpyxl's read-only sheets, with the formulas' stored values."""
     reader = ExcelReader(io.BytesIO(content), read_only=True, data_only=True)
-    reader.archive = _Readable(io.BytesIO(content))
-    reader.read()
+    reader.archive = archive = _Readable(io.BytesIO(content))
+    parts = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
+    archive.with_spelt_booleans = {one for one in parts if _SPELT.search(archive.read(one))}
+    with warnings.catch_warnings(action="ignore"):  # about styles, which hold no data
+        reader.read()
     return list(reader.wb.worksheets)
 
 

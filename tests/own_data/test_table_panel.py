@@ -66,6 +66,7 @@ def panel(tiny):
 def test_a_label_survives_every_button_and_setting_and_no_text_is_scored_again(panel, scored):
     scored.clear()
     assert corrections(download(panel)) == {50: "good"} and not scored
+    assert "no class" not in panel.view.text
     for name in ("Classify", "Preview", "Diagnose", "Learn from my labels"):
         press(panel, name)
     for name, value in (("calibration", "contextual"), ("kind", ".jsonl"), ("shots", 4)):

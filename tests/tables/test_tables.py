@@ -375,6 +375,7 @@ def rich_workbook(path):
     return path
 
 
+@pytest.mark.filterwarnings("error::UserWarning:openpyxl")
 def test_a_workbook_comes_back_whole_with_our_columns(tmp_path):
     path, out = rich_workbook(tmp_path / "a.xlsx"), tmp_path / "b.xlsx"
     table = load_table(path, "Reviews")

@@ -28,6 +28,8 @@ RUNS = {
     "smollm2-135m/open_answers": 5 * (1 + 4 * 5),
     "gpt2/classes": 6 * (1 + 4 * 3),
     "gpt2/open_answers": 5 * (1 + 4 * 3),
+    "gpt2-medium/classes": 6 * (1 + 3 * 3),
+    "gpt2-large/classes": 3 * (1 + 3 * 3),
     "gpt2/leaderboard": 13 * 3,
     "smollm2-360m/orders": 10 * 24,
     "smollm2-360m/patterns": 16 * 10,

@@ -8,7 +8,7 @@ BOARD = $(BIN)/python scripts/leaderboard.py --sms "$(SMS)" --reviews "$(REVIEWS
 # The notebooks' committed outputs are those of a CPU.
 test notebooks record check-release: export CALIBKIT_DEVICE = cpu
 
-.PHONY: run test lab setup notebooks readme site record leaderboard learning-curve reviewing choices gpt2-family harness gpt2-xl bench check-release
+.PHONY: run test lab setup notebooks readme site record leaderboard learning-curve reviewing choices coverage gpt2-family harness gpt2-xl bench check-release
 
 run: .venv/has-package  ## Accuracy before and after calibration, on the embedded samples
 	$(BIN)/calibkit run --task sample_reviews,sample_news --test-size 60 --figure run.png
@@ -66,6 +66,9 @@ reviewing: $(READY)  ## Record how true the estimate stays through corrections, 
 
 choices: $(READY)  ## Record the multiple-choice questions and the judges of notebook 09
 	$(BIN)/python -m scripts.multiple_choice
+
+coverage: $(READY)  ## Check by simulation how often the intervals of `compare` hold the truth
+	$(BIN)/python -m scripts.coverage
 
 gpt2-family: $(READY)  ## Record GPT-2 medium and large, and the biases of all three sizes
 	$(BIN)/python -m scripts.gpt2_family

@@ -3,7 +3,6 @@
 import sys
 import warnings
 from dataclasses import fields, replace
-from functools import partial
 from io import StringIO, TextIOWrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -25,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Model = Annotated[str, Option(help="A name on the Hugging Face Hub or the server, or a folder.")]
+Model = Annotated[str, Option(help="One model: a name on the Hub or the server, or a folder.")]
 Revision = Annotated[str | None, Option(help="The model's branch, tag or commit.")]
 Dtype = Annotated[str | None, Option(help="float32, the default, bfloat16 or float16.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. Default: a GPU if present.")]
@@ -37,8 +36,10 @@ ContentFree = Annotated[
 Calibration = Annotated[
     str, Option(help="auto, none, contextual, another of docs/methods.md, or module:function.")
 ]
-ClassPrior = Annotated[str | None, Option(help="The class mix, if known: ham=0.87,spam=0.13.")]
-Labels = Annotated[str | None, Option(help='The classes: a,b or "a, b",c or 0=bad,1=good.')]
+ClassPrior = Annotated[str | None, Option(help="The class mix, with commas: a=0.9,b=0.1.")]
+Labels = Annotated[
+    str | None, Option(help='The classes, with commas: a,b or "a, b",c or 0=bad,1=good.')
+]
 Column = Annotated[str | None, Option(help="A name, or a number from 1. Default: found if plain.")]
 Sheet = Annotated[str | None, Option(help="A workbook's sheet, by name or number from 1.")]
 Header = Annotated[
@@ -62,9 +63,10 @@ class EachFlagOnce(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         given = self.make_parser(ctx).parse_args(list(args))[2]
         for flag in (one for one in given if not one.multiple and given.count(one) > 1):
-            raise CalibkitError(
-                f"{flag.opts[0]} is given twice. Give it once, with commas if it takes a list."
+            takes = (
+                "a list with commas" if "commas" in str(getattr(flag, "help", "")) else "one value"
             )
+            raise CalibkitError(f"{flag.opts[0]} is given twice. Give it once: it takes {takes}.")
         return super().parse_args(ctx, args)
 
 
@@ -85,15 +87,20 @@ def run(
     chat: Chat = False,
     base_url: BaseUrl = None,
     scheduler: Annotated[str | None, Option(help="A Dask cluster: tcp://HOST:8786.")] = None,
-    shots: Annotated[str, Option(help="Numbers of examples, such as 0,4.")] = "4",
-    seeds: Annotated[str, Option(help="Each seed draws one set of examples.")] = "0,1,2,3,4",
+    shots: Annotated[str, Option(help="Numbers of examples, with commas: 0,4.")] = "4",
+    seeds: Annotated[str, Option(help="Seeds, with commas. Each draws a set.")] = "0,1,2,3,4",
+    balanced: Annotated[
+        bool, Option("--balanced", help="Draw the examples evenly over the classes.")
+    ] = False,
     test_size: Annotated[int, Option(help="Test rows for each run.")] = 300,
-    calibration: Calibration = "none,contextual",
+    calibration: Annotated[
+        str, Option(help="Methods, with commas: those of docs/methods.md, or module:function.")
+    ] = "none,contextual",
     class_prior: ClassPrior = None,
-    formats: Annotated[str, Option(help="Names of the task's formats, or 'all'.")] = "default",
+    formats: Annotated[str, Option(help="Formats' names, with commas, or 'all'.")] = "default",
     orders: Annotated[int, Option(help="Orders to try for each set of examples.")] = 1,
     patterns: Annotated[
-        str, Option(help="The examples' classes by letter, such as PPPN; replaces --shots.")
+        str, Option(help="Examples' classes, with commas: PPPN,NPPP. Replaces --shots.")
     ] = "",
     content_free: ContentFree = None,
     out: Annotated[Path | None, Option(help="A .jsonl file to add runs to, and resume.")] = None,
@@ -101,16 +108,19 @@ def run(
         str | None, Option(help="Add the paper's figures for gpt2-xl, gpt3-2.7b or gpt3-175b.")
     ] = None,
     table: Annotated[Path | None, Option(help="Also write the table: .tex, .csv or .xlsx.")] = None,
+    layout: Annotated[
+        str, Option(help="The --table's layout: rows, or for .tex the paper's: paper.")
+    ] = "rows",
     figure: Annotated[Path | None, Option(help="Also draw the runs: .png, .pdf or .svg.")] = None,
     as_json: Annotated[bool, Option("--json", help="A JSON line for each run and method.")] = False,
 ) -> None:
     """Few-shot accuracy before and after calibration, over several prompts."""
     from calibkit.experiments.report import RunReport
     from calibkit.experiments.sweeps import named_tasks, sweep
-    from calibkit.lessons.plots import accuracy_by, accuracy_by_shots
+    from calibkit.lessons.plots import sweep_figure
     from calibkit.tasks import load_task
 
-    report = RunReport(paper, table, figure, as_json)
+    report = RunReport(paper, table, layout, figure, as_json)
     tasks = [load_task(name) for name in named_tasks(_split(task))]
     report.check(tasks, out)
     results = sweep(
@@ -124,6 +134,7 @@ def run(
         scheduler=scheduler,
         shots=_integers("--shots", shots),
         seeds=_integers("--seeds", seeds),
+        balanced=balanced,
         test_size=test_size,
         calibration=_split(calibration),
         class_prior=class_prior,
@@ -134,8 +145,7 @@ def run(
         out=out,
         progress=True,
     )
-    several = results["shots"].nunique() > 1
-    report.write(results, accuracy_by_shots if several else partial(accuracy_by, by="task"))
+    report.write(results, sweep_figure)
 
 
 @app.command(cls=EachFlagOnce)

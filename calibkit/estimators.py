@@ -21,7 +21,7 @@ from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, some, unknown, warn, whole_number
 from calibkit.files import PathLike
 from calibkit.models import Model, as_model, require_generation
-from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt
+from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt, Text
 from calibkit.scoring import CalibratedPrompt  # noqa: F401 - saved estimators name it here
 
 
@@ -163,7 +163,7 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
         method = choose(self.calibration)
         method.announce(self.class_prior)
         prompt, given, classes = rows.labelled(X, y, self.template, self.labels, self.instruction)
-        mix = prior_shares(self.class_prior, list(prompt.words))
+        prior_shares(self.class_prior, list(prompt.words))  # refuse it before a model is loaded
         self._check_shots(len(given))
         model, seed = as_model(self.model, chat=self.chat), self.random_state
         plan = automatic.plan(
@@ -171,24 +171,65 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
         )
         if choice := plan.explain():
             print(choice, file=sys.stderr)
-        spare = [text for text, _ in plan.further]
-        texts = rows.unlabelled(prompt, unlabeled) or spare
-        typical = [text for text, _ in plan.prompt.examples]
+        texts = rows.unlabelled(prompt, unlabeled) or [text for text, _ in plan.further]
+        return self._follow(plan, classes, texts, [text for text, _ in plan.prompt.examples])
+
+    @classmethod
+    def from_run(cls, run: Any, task: Any, model: Model | PathLike | None = None) -> Self:
+        """Give the fitted classifier of one row of a sweep's results, with its probabilities.
+
+        Parameters
+        ----------
+        run : Series
+            A row of what `sweep`, `experiment` or `load_results` returns.
+        task : Task, str or path
+            The task that it ran on. If its rows or its format have changed since, it is refused.
+        model : model, str or path, optional
+            The model that it ran on. By default it is loaded by its name, unless it is a server's.
+
+        Examples
+        --------
+        >>> results = calibkit.sweep("sample_sentiment", seeds=[0, 1], test_size=20)
+        >>> best = results.loc[results["accuracy"].idxmax()]
+        >>> clf = calibkit.FewShotClassifier.from_run(best, "sample_sentiment")
+        >>> clf.predict(["The best film of the year."]).tolist()
+        ['Positive']
+        """
+        from calibkit.experiments.deploy import rebuilt
+
+        job, loaded = rebuilt(run, task, model)
+        ((prompt, texts),) = job.parts
+        wording = {name: getattr(prompt, name) for name in ("template", "labels", "instruction")}
+        clf = cls(loaded, content_free=job.run.content_free_inputs, **wording, **run.options)
+        plan = automatic.Plan(choose(clf.calibration), loaded, prompt, job.spare)
+        # As in the sweep, a method that reads unlabelled texts gets those of the test rows.
+        return clf._follow(plan, np.array(sorted(prompt.words)), texts, texts)
+
+    def _follow(
+        self, plan: automatic.Plan, classes: Any, texts: Sequence[Text], typical: Sequence[Text]
+    ) -> Self:
+        """Fit a plan's method, given some unlabelled `texts`."""
+        mix = prior_shares(self.class_prior, list(plan.prompt.words))
         self._predictor, evidence = plan.fit(self.content_free, mix, texts, typical)
         self.prompt_, self.classes_ = plan.prompt, classes
         # This shows the user the prompt's bias, whichever method was fitted.
-        self.content_free_proba_ = content_free_proba(evidence.content_free)
+        self.content_free_proba_ = self._sorted(content_free_proba(evidence.content_free))
         # A user's method is saved with whatever it refers to, so saving looks for these in it.
-        unseen = sample_of([*texts, *spare], 0) if method.own else []
-        fields = (value for text in unseen for value in prompt.values(text).values())
+        spare = [text for text, _ in plan.further]
+        unseen = sample_of([*texts, *spare], 0) if plan.method.own else []
+        fields = (value for text in unseen for value in plan.prompt.values(text).values())
         self._private_texts = [value for value in fields if value not in self.prompt_.preamble]
         return self
+
+    def _sorted(self, proba: Proba) -> Proba:
+        """Put columns in the order of `classes_`. A run's prompt has its task's order instead."""
+        return np.asarray(proba)[..., np.argsort(np.array([*self.prompt_.words], dtype=object))]
 
     def predict_proba(self, X: Any) -> Proba:
         """Give each text's calibrated probabilities, with a column for each of `classes_`."""
         found = self._predict(X)
         warn(found.warning)
-        return np.asarray(found.proba)
+        return self._sorted(found.proba)
 
     def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
         """Give the logarithm of `predict_proba`."""

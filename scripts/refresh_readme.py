@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
-from calibkit.calibration import METHODS
-from calibkit.experiments import load_recorded
-from calibkit.experiments.metrics import Array, Estimate, resamples, weighted_f1
+from calibkit.calibration import METHODS, Evidence
+from calibkit.calibration.contextual import Divide
+from calibkit.experiments import compare, load_recorded
 from calibkit.files import data_path, replacing
 from calibkit.lessons import chart, findings, paper
+from calibkit.published import footnotes, published
 
 ROOT = Path(__file__).parents[1]
 
@@ -38,11 +40,12 @@ def load_grid() -> pd.DataFrame:
 
 
 def results() -> str:
-    grid = load_grid()
-    lines = [markdown(paper.main_table(grid, 4, "gpt2-xl"))]
+    table = compare(load_grid())
+    lines = [markdown(paper.main_table(table, 4, "gpt2-xl")), ""]
+    lines += footnotes(published("gpt2-xl")["caveat"])
     lines += ["", "Over all recorded shot counts:", ""]
-    for model, cells in findings.gains(grid).groupby("model"):
-        gain = cells["gain"].round(9)
+    for model, cells in table.query("calibration == 'contextual'").groupby("model"):
+        gain = cells["difference"]
         lines.append(
             f"- {model}: calibration wins in {(gain > 0).sum()} cells, loses in {(gain < 0).sum()} "
             f"and ties in {(gain == 0).sum()}. The mean change is {100 * gain.mean():+.1f} points, "
@@ -52,8 +55,8 @@ def results() -> str:
 
 
 def headline() -> str:
-    cells = findings.gains(load_grid())
-    gain, means = cells["gain"].round(9), 100 * cells.groupby("model")["gain"].mean()
+    cells = compare(load_grid()).query("calibration == 'contextual'")
+    gain, means = cells["difference"], 100 * cells.groupby("model")["difference"].mean()
     return (
         f"Over the paper's tasks, calibration raises the mean accuracy of each of our {len(means)} "
         f"models, by {means.min():.1f} to {means.max():.1f} points. Of the {len(cells)} "
@@ -114,17 +117,17 @@ def later() -> str:
 
 def ranking(board: pd.DataFrame, model: str) -> pd.DataFrame:
     """Each method's three measures in percent, with 95% intervals."""
-    rows = {}
-    for method, runs in board[board["model"] == model].groupby("calibration", sort=False):
-        four, skewed = (
-            estimates(runs[runs["task"].isin(tasks)]) for tasks in (findings.FOUR, findings.SKEWED)
-        )
-        rows[method] = [
-            "{:.1f} ({:.0f} to {:.0f})".format(*(100 * x for x in found[0])) if found else "-"
-            for found in (four[:1], skewed[:1], skewed[1:])
-        ]
-    columns = ["four tasks: accuracy", "skewed: accuracy", "skewed: macro-F1"]
-    return pd.DataFrame.from_dict(rows, orient="index", columns=columns)
+    mine, columns = board[board["model"] == model], {}
+    for name, tasks, metric in (
+        ("four tasks: accuracy", findings.FOUR, "accuracy"),
+        ("skewed: accuracy", findings.SKEWED, "accuracy"),
+        ("skewed: macro-F1", findings.SKEWED, "macro_f1"),
+    ):
+        if len(runs := mine[mine["task"].isin(tasks)]):
+            table = compare(runs, pool="task", metric=metric).set_index("calibration")
+            figures = 100 * table[["mean", "value_low", "value_high"]]
+            columns[name] = figures.apply(lambda x: "{:.1f} ({:.0f} to {:.0f})".format(*x), axis=1)
+    return pd.DataFrame(columns).reindex(mine["calibration"].unique()).fillna("-")
 
 
 def by_task(board: pd.DataFrame, model: str, tasks: Sequence[str]) -> pd.DataFrame:
@@ -134,24 +137,6 @@ def by_task(board: pd.DataFrame, model: str, tasks: Sequence[str]) -> pd.DataFra
     ]
     table = runs.pivot_table("accuracy", "calibration", "task", sort=False)
     return table[list(tasks)].rename_axis(index=None, columns=None)
-
-
-def estimates(runs: pd.DataFrame) -> list[Estimate]:
-    """Accuracy and macro-F1 over tasks. In each task the bootstrap draws test rows and prompts."""
-    random, tasks = np.random.RandomState(0), []
-    for _, mine in runs.groupby("task"):
-        rows, prompts = resamples(mine["n"].iloc[0], random), resamples(len(mine), random)
-        scores = [
-            _scores(gold, said, rows) for gold, said in mine[["gold", "predicted"]].to_numpy()
-        ]
-        tasks.append(np.einsum("pmr,rp->mr", scores, prompts) / len(mine))
-    measures = np.mean(tasks, axis=0) if tasks else []
-    return [Estimate.of(found) for found in measures]
-
-
-def _scores(gold: Array, said: Array, weights: Array) -> Array:
-    """Accuracy and macro-F1, for each row of weights."""
-    return np.array([weights @ (gold == said) / len(gold), weighted_f1(gold, said, weights)])
 
 
 def curve() -> str:
@@ -198,6 +183,33 @@ def reviewing() -> str:
     return markdown(table.assign(**{"a single draw's error, after two": ranges}))
 
 
+def coverage() -> str:
+    shares = pd.read_csv(data_path("results", "coverage.csv"))
+    shares = shares.melt(
+        ["metric", "statistic", "sets"], ["uncalibrated", "calibrated", "difference"]
+    )
+    ranges = 100 * shares.groupby(["metric", "statistic", "sets"], sort=False)["value"].agg(
+        ["min", "max"]
+    )
+    cells = ranges.apply(lambda row: "{min:.1f} to {max:.1f}".format(**row), axis=1)
+    return markdown(cells.unstack().fillna("no interval").add_suffix(" sets"))
+
+
+def normalised_first(evidence: Evidence) -> Divide:
+    return Divide(np.log(softmax(evidence.content_free, axis=1).mean(axis=0)))
+
+
+def averaging() -> str:
+    runs = load_recorded("smollm2-135m/classes", calibration=["contextual", normalised_first])
+    accuracy = runs.pivot(index="key", columns="calibration", values="accuracy")
+    gaps = (accuracy["contextual"] - accuracy["normalised_first"]).abs()
+    return (
+        "The order matters. Normalising each input's probabilities before they "
+        f"are averaged changes the accuracy of {(gaps > 0).sum()} of SmolLM2-135M's {len(gaps)} "
+        f"runs of the grid's tasks with classes, by up to {100 * gaps.max():.1f} points."
+    )
+
+
 def markdown(table: pd.DataFrame) -> str:
     flat = table.reset_index()
     rows = [list(flat.columns), ["---"] * flat.shape[1], *flat.to_numpy()]
@@ -222,7 +234,8 @@ def methods() -> str:
 
 PAGES = {
     "README.md": {"headline": headline, "later": later},
-    "docs/paper.md": {"results": results},
+    "docs/paper.md": {"results": results, "averaging": averaging},
+    "docs/comparing.md": {"coverage": coverage},
     "docs/own-data.md": {"reviewing": reviewing},
     "docs/methods.md": {"methods": methods, "curve": curve, "results": leaderboard},
 }

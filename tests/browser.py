@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import calibkit
@@ -325,6 +326,24 @@ def moving_answer(widget, folder):
     )
 
 
+def label_budget(widget, folder):
+    slider, shares = widget.element.get_by_role("slider"), widget.element.locator(".share")
+    expect(widget.summary).to_contain_text("The best with 10 labels")
+    expect(widget.summary).to_contain_text("Formats: move it, then choose.")
+    # No label changes a prompt as it is, so its figure is the recorded runs' mean.
+    plain = calibkit.experiment("sst2", seeds=range(10), orders=24, calibration="none")
+    assert float(shares.first.text_content()[:-1]) / 100 == pytest.approx(
+        plain["accuracy"].mean(), abs=0.005
+    )
+    widget.photograph("label_budget")
+    before = shares.all_text_contents()
+    slider.press("Home")
+    expect(widget.summary).to_contain_text("The best with 2 labels")
+    assert float(shares.last.text_content()[:-1]) < float(before[-1][:-1]) - 5
+    slider.press("End")
+    expect(slider).to_have_attribute("aria-valuetext", "100 labels")
+
+
 class TableWidget(Widget):
     """The table panel. Each step waits for the panel's answer, since that may move its controls."""
 
@@ -453,5 +472,6 @@ WIDGETS = {
     "07_beyond_the_paper": [mix_explorer],
     "08_your_own_data": [table_panel],
     "09_multiple_choice_and_judges": [moving_answer],
+    "10_choosing_and_reporting": [label_budget],
 }
-EXPLORABLES = (every_prompt, shift, calibrated_threshold, moving_answer)
+EXPLORABLES = (every_prompt, shift, calibrated_threshold, moving_answer, label_budget)

@@ -36,8 +36,8 @@ MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "calibkit").rglob("*.py")
 }
-LAYERS = """defaults errors files prompts calibration models scoring answering rows automatic
-pickled tables migrations saved estimators tasks experiments lessons
+LAYERS = """defaults errors files names published prompts calibration models scoring answering rows
+automatic pickled tables migrations saved tasks experiments estimators lessons
 own_data cli __main__""".split()  # noqa: SIM905
 
 
@@ -119,17 +119,18 @@ def test_run_prints_json_lines_and_a_table_that_agree(command, tiny_folder):
     line = f"sample_sentiment 2 none {' '.join(figures)} 2/2 8 0"
     table = command(*flags).out
     assert line in " ".join(table.split())
-    plain = [row["accuracy"] for row in rows[::2]]
-    said = f"mean accuracy is {sum(plain) / 6:.1%} uncalibrated (worst {min(plain):.1%})"
-    assert said in table.splitlines()[-1]
 
 
 def test_run_sets_the_papers_figures_beside_its_own(mirror, command):
     flags = ["--task", "all", "--shots", "0", "--test-size", "1", "--paper", "gpt3-2.7b"]
     result = command("run", "--model", "openai-community/gpt2", *flags)
-    rows = [line.split() for line in result.out.splitlines()[2:-1]]
+    title, header, *lines, note = result.out.splitlines()
+    rows = [line.split() for line in lines]
+    assert title.endswith("beside the paper's gpt3-2.7b") and "paper's gpt3-2.7b mean" in header
     assert len({row[0] for row in rows}) == 11 and "test answers are one token" in result.err
     assert [row[-2] for row in rows if row[0] == "agnews"] == ["44.7", "63.2"]
+    marked = [(row[0], row[2]) for row in rows if row[-1] == "†"]
+    assert marked == [("rte", "contextual"), ("cb", "contextual")] and "RTE and CB" in note
 
 
 @pytest.mark.parametrize(
@@ -148,7 +149,10 @@ def test_run_sets_the_papers_figures_beside_its_own(mirror, command):
         (["--shots", "16", "--orders", "1000000000"], "over the limit of 100,000"),
         (["--out", "absent/runs.jsonl"], "Cannot write"),
         (["--out", "res.xlsx"], "end res.xlsx in .jsonl"),
-        (["--task", "sample_news", "--task", "sample_topic"], "--task is given twice"),
+        (["--task", "sample_news", "--task", "sample_topic"], "takes a list with commas"),
+        (["--model", "gpt2", "--model", "distilgpt2"], "Give it once: it takes one value"),
+        (["--model", "gpt2,distilgpt2"], "Name one model"),
+        (["--layout", "paper"], "ends in .tex"),
         (["--shots", "0", "--shots=1"], "--shots is given twice"),
         (["--task", "sample_topic", "--shots", "16"], "leaves no room"),
     ],
@@ -190,7 +194,7 @@ def test_two_files_of_examples_are_refused(command):
 def test_a_tables_figures_are_numbers(command, own_task):
     command(*own_task, "--table", "table.jsonl", "--paper", "gpt2-xl")
     row = json.loads(Path("table.jsonl").read_text().splitlines()[0])
-    assert (row["shots"], type(row["mean"]), row["paper's mean"]) == (1, float, None)
+    assert (row["shots"], type(row["mean"]), row["paper's gpt2-xl mean"]) == (1, float, None)
 
 
 @pytest.mark.parametrize("flag", ["--task", "--out", "--table", "--model"])

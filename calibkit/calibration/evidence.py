@@ -1,7 +1,7 @@
 """What a calibration method may read about a prompt. It never includes the test labels."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -37,7 +37,7 @@ CATCH_ALL = re.compile(
 
 FIELDS: dict[str, tuple[str, ...]] = {}
 """The evidence's arrays, each with what it is made from: "examples" in the prompt, "unlabeled"
-texts, "spare" labelled texts or hidden "states"."""
+texts, "spare" labelled texts, all the "labelled" texts or hidden "states"."""
 
 
 class MissingEvidence(CalibkitError, AttributeError):
@@ -174,17 +174,17 @@ class Evidence:
         """The classes of the labelled texts that are not in the prompt."""
         return self._columns(self._spare)
 
-    @field()
+    @field("labelled")
     def labelled(self) -> Scores:
         """The scores of all the labelled texts. The prompt's examples come first."""
         return self._labelled_reading.scores
 
-    @field("states")
+    @field("states", "labelled")
     def labelled_states(self) -> States | None:
         """Their states in several layers: four at the answer, and four means over the text."""
         return self._labelled_reading.layer_states
 
-    @field()
+    @field("labelled")
     def labelled_labels(self) -> NDArray[np.int64]:
         """The classes of all the labelled texts."""
         return self._columns([*self._prompt.examples, *self._spare])
@@ -277,6 +277,16 @@ class StoredEvidence(Evidence):
 
     def _compute(self, name: str, compute: Callable[[Any], Any]) -> Any:
         return self._arrays[name]
+
+
+def sources_of(names: Iterable[str]) -> str:
+    """Say which data beyond the prompt some of the evidence's arrays are made from."""
+    sources = {source for name in names for source in FIELDS[name]}
+    found = {
+        "unlabelled texts": "unlabeled" in sources,
+        "further labels": not sources.isdisjoint({"spare", "labelled"}),
+    }
+    return ", ".join(kind for kind, used in found.items() if used)
 
 
 def _too_few(count: int, classes: int) -> str | None:

@@ -1,10 +1,10 @@
 """Design a sweep over prompts, run it, store it, and compare the methods."""
 
+from calibkit.experiments.comparing import compare
 from calibkit.experiments.loading import load_results
 from calibkit.experiments.recorded import experiment, load_recorded
 from calibkit.experiments.results import to_frame
 from calibkit.experiments.run import Run
-from calibkit.experiments.summary import compare, summarize
 from calibkit.experiments.sweeps import sweep
 
 __all__ = [
@@ -13,7 +13,6 @@ __all__ = [
     "experiment",
     "load_recorded",
     "load_results",
-    "summarize",
     "sweep",
     "to_frame",
 ]

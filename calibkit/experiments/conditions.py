@@ -32,14 +32,20 @@ def differences(results: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     add("class_prior", rows["class_prior"], "calibration")
     wording = pd.DataFrame([run.wording for run in runs]).map(str)
     edited = [add(str(name), values, "format") for name, values in wording.items()]
-    # Earlier releases stored no hash of the rows, but runs of one setting have the same rows.
-    contents = rows["setting"].map({r.setting: r.contents for r in runs if r.contents})
-    add("format", rows["format"].where(contents.isna() | any(edited)))
-    add("task_contents", contents.astype(object).fillna(rows["setting"]).str[:8])
+    contents = rows_hash(rows)
+    add("format", rows["format"].where((contents == rows["setting"]) | any(edited)))
+    add("task_contents", contents.str[:8])
     add("setting", rows["setting"].str[:8], "format")  # a hash of all else that decides the scores
     trials = (run.estimators.get(name) for run, name in zip(runs, rows["calibration"], strict=True))
     add("trial", (trial and trial["fingerprint"] for trial in trials), "calibration", "shots")
     return found.set_axis(results.index)
+
+
+def rows_hash(runs: pd.DataFrame) -> "pd.Series[Any]":
+    """Give a hash that two runs share only if their task had the same rows."""
+    # Earlier releases stored no hash of the rows, but runs of one setting have the same rows.
+    known = {run.setting: run.contents for run in runs["record"] if run.contents}
+    return runs["setting"].map(lambda setting: known.get(setting, setting))
 
 
 def check_alike(results: pd.DataFrame, *by: str) -> None:

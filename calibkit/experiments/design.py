@@ -23,6 +23,7 @@ from calibkit.tasks import Task
 from calibkit.tasks.sampling import count_orders, draw_orders
 from calibkit.tasks.task import Format, inputs
 
+_BALANCED = "balanced "
 MOST_RUNS = 100_000
 """For each task. Every run's scores are held in memory."""
 
@@ -49,6 +50,7 @@ class Design:
     orders: int = 1
     patterns: Any = ()
     content_free: Any = None
+    balanced: bool = False
 
     def __post_init__(self) -> None:
         self.shots, self.seeds = _numbers("shots", self.shots), _numbers("seeds", self.seeds)
@@ -57,8 +59,11 @@ class Design:
         self.formats, self.patterns = listed(self.formats), listed(self.patterns)
         if self.content_free is not None:
             self.content_free = tuple(listed(self.content_free))
-        if self.patterns and self.orders > 1:
-            raise CalibkitError("A pattern fixes the order. Give patterns or orders, not both.")
+        if self.patterns and (self.orders > 1 or self.balanced):
+            raise CalibkitError(
+                "A pattern fixes the examples' classes and their order. "
+                "Give patterns, or else orders or balanced."
+            )
 
     def prepare(self, task: Task) -> Task:
         """Give the task with all the formats that this design may name."""
@@ -66,6 +71,8 @@ class Design:
 
     def cells(self, task: Task) -> list[Cell]:
         """List the runs of a prepared task, in order. No data or model is needed."""
+        if self.balanced and not task.classes:
+            raise CalibkitError(f"{task.name} has open answers, and so no classes to balance.")
         known = list(task.formats)
         others = [name for name in known if name != "default"] or ["default"]
         chosen = _expanded(map(str, self.formats), {"all": others, "several": others})
@@ -83,16 +90,17 @@ class Design:
         return [cell for seed, form in pairs for cell in self._of(form, seed, patterns)]
 
     def _of(self, form: str, seed: int, patterns: list[str]) -> Iterator[Cell]:
+        kind = _BALANCED if self.balanced else ""
         for pattern in patterns:
             yield Cell("patterns", form, len(pattern), seed, pattern=pattern)
         for shots in [] if self.patterns else self.shots:
             if shots == 0 and seed != self.seeds[0]:
                 continue  # with no examples, every seed gives the same prompt
             if self.orders == 1:
-                yield Cell("sets", form, shots, seed)
+                yield Cell(f"{kind}sets", form, shots, seed)
                 continue
             for order in draw_orders(shots, self.orders, seed):
-                yield Cell("orders", form, shots, seed, "-".join(map(str, order)))
+                yield Cell(f"{kind}orders", form, shots, seed, "-".join(map(str, order)))
 
     def jobs(self, task: Task, spare: bool, tell: bool, model: Model) -> list[Job]:
         """Plan a task's runs on a model. With `spare`, each gets further labelled rows too."""
@@ -105,11 +113,11 @@ class Design:
             task = replace(task, max_tokens=_room_for_answers(task, model))
         cells = self.cells(task := self.prepare(task))
         forms = {cell.format for cell in cells}
-        settings = {form: _Setting(self, task, form, model, contents) for form in forms}
+        settings = {form: Setting(self, task, form, model, contents) for form in forms}
         return [settings[cell.format].job(cell, spare) for cell in cells]
 
 
-class _Setting:
+class Setting:
     """All that decides a run's scores, apart from which examples it has."""
 
     def __init__(self, design: Design, task: Task, form: str, model: Model, contents: str) -> None:
@@ -158,6 +166,7 @@ class _Setting:
         }
 
     def job(self, cell: Cell, spare: bool) -> Job:
+        """Plan one run. With `spare`, it gets further labelled rows too."""
         task, examples = self.task, {part: self._draw(cell, part) for part in self.texts}
         tags = {"task": task.name, "design": cell.design, "format": cell.format}
         drawn = {name: getattr(cell, name) for name in ("shots", "seed", "order", "pattern")}
@@ -196,7 +205,7 @@ class _Setting:
     def _draw(self, cell: Cell, relation: str | None) -> list[int]:
         if cell.pattern is not None:
             return self.task.draw_pattern(cell.pattern, cell.seed)
-        rows = self.task.draw(cell.shots, cell.seed, relation)
+        rows = self.task.draw(cell.shots, cell.seed, relation, cell.design.startswith(_BALANCED))
         return [rows[int(place)] for place in cell.order.split("-")] if cell.order else rows
 
     def _coded(self, labels: Iterable[str]) -> list[Any]:

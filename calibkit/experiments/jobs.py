@@ -13,6 +13,7 @@ from sklearn.base import clone
 from calibkit.answering import AnsweringPrompt
 from calibkit.automatic import Plan
 from calibkit.calibration import Method, prior_shares
+from calibkit.calibration.evidence import sources_of
 from calibkit.defaults import VERSION
 from calibkit.errors import CalibkitError, NoRoomError
 from calibkit.experiments.results import BOTH, IMPLIED, STORED, Comparison
@@ -24,7 +25,7 @@ from calibkit.prompts import Example, Prompt, Text
 Notes = dict[str, str]
 """Warnings about a run, by their subject. A sweep gives each once."""
 
-_ANSWERS = ("predictions", "trials")
+_ANSWERS = ("predictions", "trials", "saw")
 
 
 @dataclass(frozen=True)
@@ -74,22 +75,23 @@ def _classify(job: Job, comparison: Comparison, model: Model, notes: Notes) -> d
     # A run has no room for hidden states, so they wait on the disk for the next trial.
     cached: Any = CachedModel(model, on_disk=comparison.may_read_hidden)
     mix = prior_shares(comparison.class_prior, run.classes)
-    arrays, predictions, trials = dict[str, Any](), {}, {}
+    arrays, predictions, trials, saw = dict[str, Any](), {}, {}, {}
     for method in sorted(comparison.methods, key=Method.order_of_scoring):
         plan = Plan(method, cached, prompt, job.spare)
         calibrated, evidence = plan.fit(run.content_free_inputs, mix, texts, typical=texts)
         found, read = calibrated.predict(texts), evidence.computed
+        entry = comparison.entry(method, run.classes)
         if method.own or calibrated.calibrator.reads_states or read.keys() - {*STORED, *IMPLIED}:
-            predictions[comparison.entry(method, run.classes)] = found.proba.argmax(axis=1).tolist()
+            predictions[entry] = found.proba.argmax(axis=1).tolist()
         if method.own:
-            trials[comparison.entry(method, run.classes)] = comparison.trials[method.name]
+            trials[entry], saw[entry] = comparison.trials[method.name], sources_of(read)
         arrays |= {key: read[name] for name, key in STORED.items() if name in read}
     arrays |= {STORED["content_free"]: evidence.content_free, "log_probs": found.scores}
     if found.warning:
         notes["label words"] = found.warning
     return {
         **{key: np.round(array, 4).tolist() for key, array in arrays.items()},
-        **{key: one for key, one in zip(_ANSWERS, (predictions, trials), strict=True) if one},
+        **{key: one for key, one in zip(_ANSWERS, (predictions, trials, saw), strict=True) if one},
         "shortened": [run.test_rows[position] for position in found.shortened],
     }
 

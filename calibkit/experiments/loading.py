@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
@@ -47,10 +47,12 @@ def load_results(
     runs = [run for copies in by_key for run in copies]
     if calibration is BOTH:
         names = [name for run in runs for name in run.estimators]
+    elif isinstance(calibration, Mapping):
+        names = []
     else:
         stored = list({name for run in runs for name in _trials(run)} - set(METHODS))
-        names = [one for one in several(calibration) if one in stored]
-    methods = [one for one in several(calibration) if one not in names]
+        names = [one for _, one in several(calibration) if one in stored]
+    methods = [one for _, one in several(calibration) if one not in names] if names else calibration
     sizes = Counter(trial["fingerprint"] for run in runs for trial in _trials(run).values())
     comparison = Comparison(methods, class_prior, dict.fromkeys(names))
     return comparison.frame(_joined(copies, comparison.estimators, sizes) for copies in by_key)
@@ -84,8 +86,9 @@ def _trials(run: Run) -> dict[str, Trial]:
 def _joined(copies: list[Run], names: Iterable[str], sizes: Counter[str]) -> Run:
     """Join the copies of one run. Equal answers from several trials count for the largest."""
     run = copies[0].replace(**{key: value for one in copies for key, value in one.items()})
-    if predictions := {key: value for one in copies for key, value in one.predictions.items()}:
-        run = run.replace(predictions=predictions)
+    for field in {"predictions", "saw"} & run.keys():
+        entries = {key: value for one in copies for key, value in getattr(one, field).items()}
+        run = run.replace(**{field: entries})
     for name in names:
         found = [_trials(one)[name] for one in copies if name in _trials(one)]
         if len({str(trial["predictions"]) for trial in found}) > 1:

@@ -1,49 +1,16 @@
-"""Accuracy, macro-F1, spread, and 95% intervals for them."""
-
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+"""Accuracy, macro-F1 and calibration error, and 95% intervals for the answers of one prompt."""
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import sparse, stats
 
 from calibkit.calibration import Proba
+from calibkit.experiments.bootstrap import Array as Array
+from calibkit.experiments.bootstrap import Estimate as Estimate
+from calibkit.experiments.bootstrap import resamples
 
-RESAMPLES = 1000
-Array = NDArray[Any]
-
-
-class Estimate(NamedTuple):
-    """A value with its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    @classmethod
-    def of(cls, measured: Array) -> "Estimate":
-        """Make an estimate from a measure's values under each row of `resamples`."""
-        return cls(measured[0], *np.percentile(measured[1:], [2.5, 97.5]))
-
-    def percent(self) -> str:
-        """Write it in percent, as in 80% (49% to 94%)."""
-        return f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%})"
-
-    def points(self) -> str:
-        """Write it in percentage points, as in +4.0 (-1.5 to +9.0)."""
-        if np.isnan(self.low):
-            return f"{100 * self.value:+z.1f}"
-        return "{:+z.1f} ({:+z.1f} to {:+z.1f})".format(*(100 * x for x in self))
-
-
-def resamples(count: int, random: np.random.RandomState) -> Array:
-    """Draw bootstrap weights.
-
-    The first row counts everything once, and the others are resamples.
-    """
-    drawn = random.multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    return np.vstack([np.ones(count), drawn])
+BINS = 10
+"""The expected calibration error splits confidence into this many ranges of equal width."""
 
 
 def class_shares(indices: ArrayLike, classes: int) -> Proba:
@@ -70,6 +37,14 @@ def weighted_f1(gold: Array, predicted: Array, weights: Array) -> Array:
     return np.asarray(np.where(both > 0, by_class, by_class[0])[:, both[0] > 0].mean(axis=1))
 
 
+def weighted_ece(gold: Array, proba: Proba, weights: Array) -> Array:
+    """Give the expected calibration error for each row of weights (Guo et al. 2017, equation 3)."""
+    confidence = proba.max(axis=1)
+    bins = np.eye(BINS)[np.ceil(confidence * BINS).astype(int).clip(1, BINS) - 1]
+    gaps = bins * (confidence - (proba.argmax(axis=1) == gold))[:, None]
+    return np.asarray(np.abs(weights @ gaps).sum(axis=1) / weights.sum(axis=1))
+
+
 def macro_f1(gold: Array, predicted: Array) -> Estimate:
     """Give macro-F1, with an interval from a bootstrap over rows."""
     classes, said = np.union1d(gold, predicted), np.unique(predicted)
@@ -78,10 +53,8 @@ def macro_f1(gold: Array, predicted: Array) -> Estimate:
     # were predicted. Without them a few rows, all right, would give an interval of no width.
     others = np.roll(classes, 1)[np.searchsorted(classes, said)]
     truth, answer = np.c_[pairs, [said, said], [others, said]]
-    imagined = np.full(2 * len(said), 1 / len(said))
-    shares = np.r_[counts, imagined] / (len(gold) + 2)
-    drawn = np.random.RandomState(0).multinomial(len(gold), shares, RESAMPLES)
-    weights = np.vstack([np.r_[counts, 0 * imagined], drawn])
+    imagined = np.r_[0 * counts, np.full(2 * len(said), 1 / len(said))]
+    weights = resamples(np.pad(counts, (0, 2 * len(said))), imagined)
     value, *resampled = weighted_f1(truth, answer, weights)
     low, middle, high = np.percentile(resampled, [2.5, 50, 97.5])
     # With few rows a class, resamples score lower than the rows do, so centre them on the value.
@@ -114,49 +87,6 @@ def correlation(x: ArrayLike, y: ArrayLike) -> Estimate:
         return Estimate(np.nan, np.nan, np.nan)
     result = stats.pearsonr(x, y)
     return Estimate(result.statistic, *result.confidence_interval())
-
-
-STATISTICS: dict[str, Callable[[Array], Any]] = {
-    "mean": np.mean,
-    "worst": np.min,
-    "spread": partial(np.std, ddof=0),
-}
-
-
-def statistics(accuracies: Array, pools: list[Array]) -> Array:
-    """Give each of STATISTICS over each pool of runs, averaged over the pools."""
-    found = [[statistic(accuracies[pool]) for statistic in STATISTICS.values()] for pool in pools]
-    return np.asarray(np.mean(found, axis=0))
-
-
-def paired_change(
-    before: Array, after: Array, groups: ArrayLike, *, within: bool = False
-) -> dict[str, tuple[float, float, Estimate]]:
-    """Give each statistic of the runs' accuracies: before, after, and the change with its interval.
-
-    `before` and `after` say which rows (columns) each run (row) got right. The bootstrap draws
-    test rows, and groups of runs such as the orders of one example set, alike for both.
-    `within` takes the statistics in each group and averages them, instead of pooling all runs.
-    """
-    labels, rows = np.asarray(groups), before.shape[1]
-    members = [np.flatnonzero(labels == group) for group in np.unique(labels)]
-    both = np.stack([before, after]).astype(float)
-
-    def measure(drawn: list[Array], weights: Array) -> list[Array]:
-        pools = drawn if within else [np.concatenate(drawn)]
-        return [statistics(accuracies, pools) for accuracies in both @ weights / rows]
-
-    random, changes = np.random.RandomState(0), []
-    for _ in range(RESAMPLES):
-        drawn = [members[group] for group in random.randint(len(members), size=len(members))]
-        old, new = measure(drawn, np.bincount(random.randint(rows, size=rows), minlength=rows))
-        changes.append(new - old)
-    old, new = measure(members, np.ones(rows))
-    low, high = np.percentile(changes, [2.5, 97.5], axis=0)
-    return {
-        name: (old[i], new[i], Estimate(new[i] - old[i], low[i], high[i]))
-        for i, name in enumerate(STATISTICS)
-    }
 
 
 def rows_to_check(rest_right: Array) -> int:

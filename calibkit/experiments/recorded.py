@@ -72,7 +72,7 @@ def experiment(
         raise unknown("argument of experiment,", name, known)
     shape = {field.name: design.pop(field.name) for field in fields(Design) if field.name in design}
     plan, tasks, out = (
-        Design(**{"test_size": ROWS} | shape),
+        replace(Design(test_size=ROWS), **shape),
         named_tasks(task),
         design.pop("out", None),
     )

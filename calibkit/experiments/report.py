@@ -9,11 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from calibkit.errors import CalibkitError, counted, some, unknown
+from calibkit.errors import CalibkitError
 from calibkit.experiments.results import SCALARS
 from calibkit.experiments.store import holds_results
-from calibkit.experiments.summary import display_name, summarize
-from calibkit.files import check_writable, data_path, replacing
+from calibkit.files import check_writable, replacing
+from calibkit.published import beside_paper, footnotes, published
 from calibkit.tasks import Task
 
 
@@ -23,6 +23,7 @@ class RunReport:
 
     paper: str | None
     table: Path | None
+    layout: str
     figure: Path | None
     as_json: bool
 
@@ -30,6 +31,10 @@ class RunReport:
         """Refuse, before any work, a file that cannot be written or that holds something else."""
         if self.paper:
             published(self.paper)
+        if self.layout != "rows":
+            from calibkit.tables.results import check_layout
+
+            check_layout(self.layout, self.table)
         if table := self.table:
             if holds_results(table) or (out and os.path.realpath(table) == os.path.realpath(out)):
                 raise CalibkitError(f"{table} is a results file. Give the table another name.")
@@ -49,11 +54,13 @@ class RunReport:
         """Write the files, and print the results. `draw` makes the figure, if one is asked for."""
         if not results["fitted"].any():
             raise CalibkitError(results["record"].iloc[0].reason)
-        beside = published(self.paper) if self.paper else None
         if self.table:
             from calibkit.tables import export
 
-            export(printable(results, beside), self.table)
+            if self.layout == "rows":
+                export(printable(results, self.paper), self.table)
+            else:
+                export(summary(results), self.table, layout=self.layout, paper=self.paper)
         if self.figure:
             with replacing(self.figure) as scratch:
                 draw(results).savefig(scratch)
@@ -61,49 +68,47 @@ class RunReport:
             for row in json.loads(results[SCALARS].to_json(orient="records", double_precision=15)):
                 print(json.dumps(row))
         else:
-            print(describe(results, beside))
+            print(describe(results, self.paper))
             if self.figure:
                 print(f"The runs are drawn in {self.figure}.")
-            print(conclusion(results))
 
 
-def conclusion(results: pd.DataFrame) -> str:
-    """Say in a sentence what the table shows."""
-    runs = results[results["fitted"]]
-    prompts, by_method = (
-        counted(runs["key"].nunique(), "prompt"),
-        runs.groupby("calibration", sort=False),
+def summary(results: pd.DataFrame) -> pd.DataFrame:
+    """Describe the accuracy of one sweep's runs, with a row for each format and method."""
+    by = ["task", "model", "format", "shots", "calibration"]
+    table = results.groupby(by, sort=False).agg(
+        runs=("fitted", "size"),
+        mean=("accuracy", "mean"),
+        spread=("accuracy", lambda accuracy: accuracy.std(ddof=0)),
+        worst=("accuracy", "min"),
+        best=("accuracy", "max"),
+        fitted=("fitted", "sum"),
+        n=("n", "first"),
+        shortened=("shortened", "sum"),
     )
-    figures = [
-        f"{accuracy.mean():.1%} {display_name(str(method))} (worst {accuracy.min():.1%})"
-        for method, accuracy in by_method["accuracy"]
-    ]
-    return f"Over the table's {prompts}, the mean accuracy is {', and '.join(figures)}."
+    only_default = set(results["format"]) == {"default"}
+    return table.reset_index().drop(columns=["format"] if only_default else [])
 
 
-def printable(results: pd.DataFrame, paper: pd.DataFrame | None = None) -> pd.DataFrame:
-    """Give the summary in percent, and beside it the `paper`'s figures where it has any."""
-    table = summarize(results)
-    shown = table[["task", "format", "shots", "calibration"]].copy()
-    if set(shown["format"]) == {"default"}:
-        del shown["format"]
-    for column in ("mean", "std", "worst", "best"):
-        shown[column] = _percents(table[column])
+def printable(results: pd.DataFrame, paper: str | None = None) -> pd.DataFrame:
+    """Give the summary in percent, and beside it the figures of the `paper`'s model."""
+    table = summary(results)
+    shown = table.filter(["task", "format", "shots", "calibration"]).join(
+        (100 * table[["mean", "spread", "worst", "best"]]).round(1)
+    )
     shown["runs fitted"] = table["fitted"].astype(str) + "/" + table["runs"].astype(str)
     shown["test rows"], shown["shortened"] = table["n"], table["shortened"]
-    if paper is not None:
-        theirs = table.merge(
-            paper, "left", ["task", "shots", "calibration"], suffixes=("_ours", "")
-        )
-        for column in ("mean", "std"):
-            shown[f"paper's {column}"] = _percents(theirs[column])
-    return shown.rename(columns=lambda name: name.replace("std", "spread"))
+    return beside_paper(shown, paper, scale=100) if paper else shown
 
 
-def describe(results: pd.DataFrame, paper: pd.DataFrame | None = None) -> str:
+def describe(results: pd.DataFrame, paper: str | None = None) -> str:
     """Write that table as text, with the notes that a reader needs."""
-    lines = [f"Accuracy in percent, {some(list(results['model'].unique()))}"]
-    lines.append(printable(results, paper).to_string(index=False, na_rep="-"))
+    table, model = printable(results, paper), results["model"].iloc[0]
+    lines = [f"Accuracy in percent, {model}" + (f", beside the paper's {paper}" if paper else "")]
+    notes = footnotes(table["caveat"]) if paper else []
+    if paper:
+        table[""] = ["†" if caveat else "" for caveat in table.pop("caveat")]
+    lines += [table.to_string(index=False, na_rep="-"), *notes]
     if reasons := [run.reason for run in results["record"] if not run.fitted]:
         lines.append(f"Runs that did not fit are left out. {reasons[0]}")
     if prior := max(results["class_prior"]):
@@ -111,16 +116,3 @@ def describe(results: pd.DataFrame, paper: pd.DataFrame | None = None) -> str:
     if results["task"].str.startswith("sample_").any():
         lines.append("The sample_ tasks are small, model-written and model-labelled.")
     return "\n".join(lines)
-
-
-def _percents(shares: "pd.Series[float]") -> list[float]:
-    return [round(100 * share, 1) for share in shares]
-
-
-def published(model: str | None = None) -> pd.DataFrame:
-    """Load the paper's mean and standard deviation, from 0 to 1, for one model or for all."""
-    table = pd.read_csv(data_path("paper", "table1.csv")).rename(columns={"method": "calibration"})
-    table[["mean", "std"]] /= 100
-    if model is not None and model not in set(table["model"]):
-        raise unknown("model of the paper,", model, table["model"].unique())
-    return table if model is None else table[table["model"] == model]

@@ -2,12 +2,14 @@
 
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from calibkit.calibration import (
+    METHODS,
     Calibration,
     ClassPrior,
     Method,
@@ -16,11 +18,12 @@ from calibkit.calibration import (
     choose,
     prior_shares,
 )
-from calibkit.calibration.evidence import StoredEvidence
+from calibkit.calibration.contextual import none
+from calibkit.calibration.evidence import StoredEvidence, sources_of
 from calibkit.errors import CalibkitError, some
 from calibkit.experiments.run import Run
 
-Methods = Calibration | Sequence[Calibration]
+Methods = Calibration | Sequence[Calibration] | Mapping[str, Calibration]
 BOTH = ("none", "contextual")
 
 STORED = {
@@ -34,11 +37,12 @@ IMPLIED = ("unlabeled", "example_labels", "class_prior", "reviewed")
 """The evidence that follows from any run."""
 
 _LACKING = "The stored run lacks it. Run the sweep again with this method and file."
+_NOTHING, _UNKNOWN = (None, None, ""), "not recorded"
 _COPIED = ["task", "model", "shots", "seed", "design", "format", "order", "pattern"]
 _SETTINGS = ["revision", "dtype", "setting", "key"]
 _MEASURED = ["calibration", "class_prior", "n", "correct", "accuracy", "fitted", "shortened"]
 SCALARS = [*_COPIED, *_MEASURED, "chat", "server", *_SETTINGS]
-COLUMNS = [*SCALARS, "gold", "predicted", "proba", "record"]
+COLUMNS = [*SCALARS, "gold", "predicted", "proba", "record", "saw", "options"]
 
 
 def stored_evidence(run: Run, class_prior: Proba | None) -> StoredEvidence:
@@ -66,12 +70,16 @@ class Comparison:
         estimators: Mapping[str, Any] | None = None,
         reuse: bool = False,
     ) -> None:
-        self.methods = [choose(one) for one in several(calibration)]
+        named = [_named(name, choose(one)) for name, one in several(calibration)]
+        self.named, self.methods = dict(named), [method for _, method in named]
         self.class_prior, self.estimators = class_prior, dict(estimators or {})
-        names = [method.name for method in self.methods] + list(self.estimators)
+        names = [name for name, _ in named] + list(self.estimators)
         self.reuse, self.trials = reuse, dict.fromkeys(names, uuid.uuid4().hex[:8])
         if not names or len(set(names)) < len(names):
-            raise CalibkitError("Give one or more calibration methods, each with its own name.")
+            raise CalibkitError(
+                "Give one or more calibration methods, each with its own name. A dictionary names "
+                'them, as in calibration={"short": method}.'
+            )
         # `none` is the baseline beside which a class prior's effect is measured.
         for method in [one for one in self.methods if one.name != "none"] or self.methods:
             method.check_prior(class_prior)
@@ -116,13 +124,19 @@ class Comparison:
         rows = []
         for run in runs:
             self.check(run.task, run.classes)
-            for method in self.methods:
-                prior = "" if method.name == "none" else self._prior_name(run.classes)
-                found = self._predict(run, method, swept) if run.fitted else (None, None)
-                rows.append(_row(run, method.name, prior, *found))
+            for name, method in self.named.items():
+                # `none` is the baseline, so it never takes the class prior.
+                mix = None if method.function is none else self.class_prior
+                prior = "" if mix is None else self._prior_name(run.classes)
+                answers, proba, saw = self._predict(run, method, swept) if run.fitted else _NOTHING
+                saw = ", ".join(filter(None, [saw, prior and "the class mix"]))
+                options = {"calibration": method.function if method.own else method.name}
+                more = {"saw": saw, "options": options | {"class_prior": mix}}
+                rows.append(_row(run, name, prior, answers, proba) | more)
             for name in self.estimators:
                 trial = run.estimators.get(name)
-                rows.append(_row(run, name, "", trial and trial["predictions"]))
+                saw = run.saw.get(name, _UNKNOWN) if name.startswith("own ") else ""
+                rows.append(_row(run, name, "", trial and trial["predictions"]) | {"saw": saw})
         return pd.DataFrame(rows, columns=COLUMNS).astype({"accuracy": float, "correct": "Int64"})
 
     def _prior_name(self, classes: Sequence[str]) -> str:
@@ -130,11 +144,11 @@ class Comparison:
         pairs = [] if shares is None else zip(classes, shares, strict=True)
         return ",".join(f"{label}={share:.6g}" for label, share in pairs)
 
-    def _predict(self, run: Run, method: Method, trust_own: bool) -> tuple[Any, Proba | None]:
-        """Give a method's answers, and its probabilities if the stored scores are enough."""
+    def _predict(self, run: Run, method: Method, trust_own: bool) -> tuple[Any, Proba | None, str]:
+        """Give a method's answers, its probabilities if the scores are enough, and what it saw."""
         stored = run.predictions.get(entry := self.entry(method, run.classes))
         if stored and not method.own:
-            return stored, None
+            return stored, None, sources_of(method.needs)
         evidence = stored_evidence(run, prior_shares(self.class_prior, run.classes))
         try:
             proba = method.fit(evidence)(np.array(run.log_probs))
@@ -142,19 +156,29 @@ class Comparison:
                 raise MissingEvidence(f"The method {method.name} reads more. {_LACKING}")
         except MissingEvidence as error:
             if stored and trust_own:
-                return stored, None
+                return stored, None, run.saw.get(entry, _UNKNOWN)
             other = (
                 f" The file has the answers of a function named {method.name}, which may not be "
                 f"this one. To see those, give calibration={entry!r}."
             )
             raise MissingEvidence(f"{run.name}: {error}{other if stored else ''}") from None
-        return proba.argmax(axis=1), proba
+        return proba.argmax(axis=1), proba, sources_of(evidence.computed)
 
 
-def several(calibration: Any) -> list[Any]:
-    """List one method or several. Unlike a set, this takes functions that cannot be hashed."""
+def several(calibration: Any) -> list[tuple[str | None, Any]]:
+    """List one method or several, each with the name that a dictionary gives it, if any."""
+    if isinstance(calibration, Mapping):
+        return [(str(name), one) for name, one in calibration.items()]
     single = isinstance(calibration, str) or not isinstance(calibration, Iterable)
-    return [calibration] if single else list(calibration)
+    return [(None, one) for one in ([calibration] if single else calibration)]
+
+
+def _named(name: str | None, method: Method) -> tuple[str, Method]:
+    """Give a method's name in the results. A user's function is also stored under that name."""
+    if name in METHODS and method is not METHODS[name]:
+        raise CalibkitError(f"{name!r} names a built-in method. Give yours another name.")
+    name = name or method.name
+    return name, replace(method, name=name) if method.own else method
 
 
 def _row(run: Run, name: str, prior: str, predicted: Any, proba: Any = None) -> dict[str, Any]:

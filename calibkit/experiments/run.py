@@ -81,6 +81,7 @@ class Run(Mapping[str, Any], BaseModel):
     example_log_probs: Table = []
     predictions: dict[str, Answers] = {}
     trials: dict[str, str] = {}
+    saw: dict[str, str] = {}
     estimators: dict[str, Trial] = {}
 
     _file: str = ""

@@ -34,6 +34,7 @@ def sweep(
     scheduler: str | None = None,
     shots: int | Iterable[int] = 4,
     seeds: int | Iterable[int] = (0, 1, 2, 3, 4),
+    balanced: bool = False,
     test_size: int = 300,
     calibration: Methods = BOTH,
     estimators: Mapping[str, Any] | None = None,
@@ -58,10 +59,13 @@ def sweep(
         The address of a Dask cluster to run on.
     shots, seeds : int or list of int
         Each seed draws one set of examples of each size.
+    balanced : bool
+        Draw the examples evenly over the classes. By default they are drawn as in the paper, at
+        random, so a prompt may lack a class.
     test_size : int
         The test rows in each run.
-    calibration : str, function or list
-        The calibration methods to compare.
+    calibration : str, function, list or dict
+        The calibration methods to compare. A dictionary gives each one its name in the results.
     estimators : dict, optional
         scikit-learn classifiers by name. Each is cloned, fitted on a run's examples and asked about
         its test rows. It gets an array of texts, or a DataFrame if the task has several fields.
@@ -98,7 +102,7 @@ def sweep(
     0    PPPP        none       13
     1    PPPP  contextual       15
     """
-    design = Design(shots, seeds, test_size, formats, orders, patterns, content_free)
+    design = Design(shots, seeds, test_size, formats, orders, patterns, content_free, balanced)
     for name, estimator in (estimators or {}).items():
         _check_estimator(name, estimator)
     comparison = Comparison(calibration, class_prior, estimators, reuse_estimators)

@@ -11,7 +11,6 @@ from matplotlib.patches import Rectangle
 from scipy.special import softmax
 
 from calibkit.calibration import calibrate
-from calibkit.experiments.summary import model_name
 from calibkit.lessons.chart import (
     AFTER,
     BEFORE,
@@ -25,6 +24,7 @@ from calibkit.lessons.chart import (
     panel,
 )
 from calibkit.models import Model
+from calibkit.names import model_name
 from calibkit.prompts import Prompt, Text
 from calibkit.scoring import Scorer
 

@@ -10,13 +10,13 @@ from scipy.special import expit, logsumexp
 from wordfreq import zipf_frequency
 
 from calibkit.calibration import MissingEvidence, few_shot_methods
-from calibkit.errors import CalibkitError
-from calibkit.experiments import Run, load_recorded, metrics, summarize, to_frame
+from calibkit.experiments import Run, load_recorded, metrics, to_frame
 from calibkit.experiments.conditions import check_alike
 from calibkit.experiments.metrics import Array, weighted_f1
-from calibkit.experiments.summary import display_name, model_name, pair_of, task_name
+from calibkit.experiments.summary import pair_of
 from calibkit.files import data_path
 from calibkit.lessons.biases import word_table
+from calibkit.names import display_name, model_name, task_name
 from calibkit.prompts import Prompt
 
 
@@ -150,36 +150,6 @@ def percents(table: pd.DataFrame, *skip: str) -> pd.DataFrame:
         form = "{:z.0f}" if name in skip else "{:z.0%}"
         shown[name] = [form.format(value) if pd.notna(value) else "-" for value in table[name]]
     return shown
-
-
-def calibration_effect(
-    results: pd.DataFrame, by: str, *, within: bool = False, method: str | None = None
-) -> pd.DataFrame:
-    """Compare the mean, worst case and spread. Runs that agree in `by` are resampled together."""
-    check_alike(results)
-    names, fitted = pair_of(results, method), results[results["fitted"]]
-    before, after = (fitted[fitted["calibration"] == name] for name in names)
-    before = before[before["key"].isin(after["key"])]
-    if list(before["key"]) != list(after["key"]) or len({tuple(g) for g in after["gold"]}) != 1:
-        raise CalibkitError("Pairing needs both methods for each run, on the same test rows.")
-    old, new = (np.array([*runs["predicted"]]) == [*runs["gold"]] for runs in (before, after))
-    found = metrics.paired_change(old, new, before[by], within=within)
-    shown = {"worst": "a set's worst", "spread": "a set's spread"} if within else {}
-    rows = {shown.get(n, n): [was, now, change.points()] for n, (was, now, change) in found.items()}
-    columns = [*map(display_name, names), "change in points (95% interval)"]
-    return percents(pd.DataFrame.from_dict(rows, orient="index", columns=columns))
-
-
-def gains(
-    results: pd.DataFrame, statistic: str = "mean", method: str | None = None
-) -> pd.DataFrame:
-    """Give a statistic before and after, and the gain, for each cell of a grid that fitted."""
-    before, after = pair_of(results, method)
-    cell = ["model", "task", "format", "shots", "design", "setting"]
-    table = summarize(results).pivot(index=cell, columns="calibration", values=statistic)
-    table = table[[before, after]].dropna().rename_axis(columns=None)
-    table["gain"] = table[after] - table[before]
-    return table.reset_index().drop(columns=["design", "setting"])
 
 
 def run_with_gain(results: pd.DataFrame) -> Run:

@@ -11,9 +11,9 @@ import pandas as pd
 from calibkit.errors import CalibkitError, CalibkitWarning, counted, some
 from calibkit.experiments import Run, experiment
 from calibkit.experiments.metrics import Array
-from calibkit.experiments.summary import model_name
 from calibkit.lessons.findings import run_with_gain
 from calibkit.models import Model
+from calibkit.names import model_name
 from calibkit.prompts import Prompt, Text
 from calibkit.tasks import Task, load_task
 

@@ -1,11 +1,12 @@
 """The paper's published figures, and ours beside them."""
 
+import numpy as np
 import pandas as pd
 
-from calibkit.experiments import summarize
-from calibkit.experiments.report import published as published
-from calibkit.experiments.summary import model_name, pair_of, task_name
+from calibkit.experiments.summary import pair_of
 from calibkit.files import data_path
+from calibkit.names import model_name, task_name
+from calibkit.published import published as published
 from calibkit.tasks import PAPER_TASKS
 
 
@@ -21,23 +22,18 @@ def content_free_inputs() -> pd.DataFrame:
     return pd.read_csv(path, keep_default_na=False, index_col="input").rename_axis(None) / 100
 
 
-def main_table(results: pd.DataFrame, shots: int, *beside: str) -> pd.DataFrame:
-    """Tabulate mean accuracy as "before → after", for our models and the paper's `beside`."""
-    ours, pair = (
-        summarize(results.assign(model=results["model"].map(model_name))),
-        list(pair_of(results)),
-    )
-    table = pd.concat([ours, *(published(m).assign(model=f"{m} (paper)") for m in beside)])
-    table = table[table["shots"] == shots]
-    means = table.pivot(index=["task", "model"], columns="calibration", values="mean")
-    means = means[pair].dropna()
-    cells = pd.Series(
-        [
-            f"{100 * old:.0f} → {100 * new:.0f}" + (" (loses)" if new < old - 1e-9 else "")
-            for old, new in means.to_numpy()
-        ],
-        index=means.index,
-    ).unstack()
+def main_table(table: pd.DataFrame, shots: int, *beside: str) -> pd.DataFrame:
+    """Show a table from `compare` as "before → after", with the paper's models `beside` ours.
+
+    A dagger marks the paper's figures that do not compare with ours.
+    """
+    ours = table.assign(model=table["model"].map(model_name), caveat="")
+    both = pd.concat([ours, *(published(m).assign(model=f"{m} (paper)") for m in beside)])
+    wide = both[both["shots"] == shots].pivot(index=["task", "model"], columns="calibration")
+    old, new = (wide["mean", method] for method in pair_of(table))
+    cells = (100 * old).map("{:.0f} → ".format) + (100 * new).map("{:.0f}".format)
+    cells += np.where(new < old - 1e-9, " (loses)", "")
+    cells += np.where(wide["caveat"].fillna("").to_numpy(dtype=bool).any(axis=1), " †", "")
     tasks = sorted(set(ours["task"]), key=lambda task: [*PAPER_TASKS, task].index(task))
-    cells = cells.reindex(index=tasks, columns=table["model"].unique()).fillna("-")
-    return cells.rename(index=task_name).rename_axis(index="task", columns=None)
+    shown: pd.DataFrame = cells.unstack().reindex(index=tasks, columns=both["model"].unique())
+    return shown.fillna("-").rename(index=task_name).rename_axis(index="task", columns=None)

@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from calibkit.experiments import metrics
 from calibkit.experiments.conditions import named_apart
 from calibkit.experiments.metrics import Array
-from calibkit.experiments.summary import display_name, task_name
 from calibkit.lessons.chart import (
     AFTER,
     CLASS_COLOURS,
@@ -24,15 +23,50 @@ from calibkit.lessons.chart import (
     panel,
     panels,
 )
+from calibkit.names import display_name, task_name
+
+
+def sweep_figure(results: pd.DataFrame) -> Chart:
+    """Draw a sweep's runs by format if it has several, or else by shots or by task."""
+    if results["format"].nunique() > 1:
+        return accuracy_by(results, "format", each=["task", "shots"])
+    several = results["shots"].nunique() > 1
+    return accuracy_by_shots(results) if several else accuracy_by(results, "task")
 
 
 def accuracy_by(
-    results: pd.DataFrame, by: str, *, label: str | None = None, chance: float | None = None
+    results: pd.DataFrame,
+    by: str,
+    *,
+    each: Sequence[str] = (),
+    label: str | None = None,
+    chance: float | None = None,
 ) -> Chart:
-    """Draw each run's accuracy, in a column for each value of `by` and each method."""
-    runs, ax = named_apart(results, by), panel(4)
-    groups, methods = list(runs[by].unique()), colours(runs["calibration"])
-    slot = 0.8 / len(methods)
+    """Draw each run's accuracy, in a column for each value of `by` and each method.
+
+    If `each` is ["task", "shots"], each of those gets a panel of its own.
+    """
+    runs = named_apart(results, by)
+    parts = dict(list(runs.groupby(list(each), sort=False))) if each else {None: runs}
+    axes = panels(len(parts), 1.8 + 2.2 * len(parts), across=1)
+    for ax, (part, mine) in zip(axes, parts.items(), strict=True):
+        _draw_columns(ax, mine, by, colours(runs["calibration"]))
+        _draw_chance(ax, mine, chance)
+        ax.set_title(literal(f"{task_name(str(part[0]))}, {part[1]}-shot") if part else "")
+    means = runs.groupby("calibration", sort=False)["accuracy"].mean()
+    title = "Mean accuracy: " + ", ".join(
+        f"{display_name(str(m))} {a:.0%}" for m, a in means.items()
+    )
+    if by == "format" or runs.get("task", pd.Series()).nunique() > 1:
+        title = f"Accuracy by {by}"
+    note = "Each dot is one prompt, and each dash a mean"
+    return finish(
+        axes, title, runs, x=label or by.capitalize(), y="Accuracy", percent="y", note=note
+    )
+
+
+def _draw_columns(ax: Axes, runs: pd.DataFrame, by: str, methods: Mapping[str, str]) -> None:
+    groups, slot = list(runs[by].unique()), 0.8 / len(methods)
     for number, (method, colour) in enumerate(methods.items()):
         for place, group in enumerate(groups):
             mine = runs[(runs[by] == group) & (runs["calibration"] == method)]["accuracy"].dropna()
@@ -42,13 +76,6 @@ def accuracy_by(
             ax.hlines(mine.mean(), centre - slot * 0.45, centre + slot * 0.45, color=INK, lw=2)
     names = [literal(task_name(group) if by == "task" else group, 24) for group in groups]
     ax.set_xticks(range(len(groups)), names, rotation=45 if len("".join(names)) > 60 else 0)
-    _draw_chance(ax, runs, chance)
-    means = runs.groupby("calibration", sort=False)["accuracy"].mean()
-    title = "Mean accuracy: " + ", ".join(
-        f"{display_name(str(m))} {a:.0%}" for m, a in means.items()
-    )
-    note = "Each dot is one prompt, and each dash a mean"
-    return finish(ax, title, runs, x=label or by.capitalize(), y="Accuracy", percent="y", note=note)
 
 
 def accuracy_by_shots(results: pd.DataFrame, title: str = "Accuracy against shots") -> Chart:

@@ -94,6 +94,10 @@ def load_model(
         from calibkit.models.served import ServedModel
 
         return ServedModel(name, base_url, revision, chat)
+    if "," in name and not os.path.exists(name):
+        raise CalibkitError(
+            f"Name one model, not {name!r}. To compare several, run each into one results file."
+        )
     dtype = str(dtype or DTYPES[0]).removeprefix("torch.")
     if dtype not in DTYPES:
         raise unknown("dtype", dtype, DTYPES)
@@ -151,7 +155,7 @@ def as_model(model: Model | PathLike, *, chat: bool = False, **options: Any) -> 
     if not {"name", "window", "settings", "count_tokens", "log_probs"} <= set(dir(model)):
         raise CalibkitError(
             f"A {type(model).__name__} is not a calibkit model. "
-            "Give a model's name or folder, or the result of load_model."
+            "Give one model's name or folder, or the result of load_model."
         )
     if given := [name for name, value in options.items() if value is not None]:
         raise CalibkitError(f"A loaded model has its {given[0]} already. Give it to load_model.")

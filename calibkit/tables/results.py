@@ -1,11 +1,16 @@
 """Write a table of results for a paper or a spreadsheet."""
 
+from collections.abc import Iterable
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from calibkit.errors import CalibkitError, some, unknown
 from calibkit.files import PathLike, replacing
+from calibkit.names import display_name, model_name, task_name
+from calibkit.published import beside_paper, footnotes, published
 from calibkit.tables.table import as_cell
 
 _LATEX = str.maketrans(
@@ -13,16 +18,50 @@ _LATEX = str.maketrans(
     | {sign: "{" + sign + "}" for sign in "[]*"}  # after a row's end, these would be its options
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "→": r"$\rightarrow$"}
+    | {"†": r"$^\dagger$"}
     | dict.fromkeys(map(chr, range(32)), " ")
 )
 
 
-def export(table: pd.DataFrame, path: PathLike, *, decimals: int = 3) -> None:
+def export(
+    table: pd.DataFrame,
+    path: PathLike,
+    *,
+    decimals: int = 3,
+    layout: str = "rows",
+    paper: str | None = None,
+) -> None:
     """Write a table of results as LaTeX (.tex, for booktabs), or as .csv, .tsv, .xlsx or .jsonl.
 
-    LaTeX gets at most `decimals` places, the same for a whole column. The other formats keep each
-    number, apart from the noise of binary arithmetic.
+    Parameters
+    ----------
+    table : DataFrame
+        Any table. For `paper` or the paper's layout, it is one from `compare`.
+    path : str or path
+        The file to write.
+    decimals : int
+        The most places in LaTeX, the same for a whole column. The other formats keep each number,
+        apart from the noise of binary arithmetic.
+    layout : {"rows", "paper"}
+        "paper" writes LaTeX as the paper does: tasks down, shots across, and each mean in percent,
+        with its spread as a subscript.
+    paper : {"gpt2-xl", "gpt3-2.7b", "gpt3-175b"}, optional
+        Add the paper's accuracy for this model, and mark the figures that do not compare.
     """
+    check_layout(layout, path)
+    needed = ["task", "model", "shots", "calibration", "runs", "mean", "spread"]
+    if (paper or layout == "paper") and (missing := [one for one in needed if one not in table]):
+        raise CalibkitError(
+            f"The paper's figures and layout need a table from compare, without pool. This one "
+            f"has no column {some(missing)}."
+        )
+    if paper and table.attrs.get("metric", "accuracy") != "accuracy":
+        raise CalibkitError(
+            f"The paper gives accuracy, but this table has {table.attrs['metric']}."
+        )
+    if layout == "paper":
+        return _write_latex(path, *_as_in_paper(table, paper))
+    table = beside_paper(table, paper) if paper else table
     numbered = table.index.name is None and pd.api.types.is_integer_dtype(table.index)
     flat = table if numbered else table.reset_index(allow_duplicates=True)
     header = [
@@ -36,10 +75,67 @@ def export(table: pd.DataFrame, path: PathLike, *, decimals: int = 3) -> None:
         return write_table(path, header, [list(row) for row in zip(*cells, strict=True)])
     sides = "".join("r" if pd.api.types.is_numeric_dtype(one) else "l" for one in columns)
     rows = zip(*(_as_text(column, decimals) for column in columns), strict=True)
-    top, *body = (" & ".join(c.translate(_LATEX) for c in row) + r" \\" for row in [header, *rows])
-    lines = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", top, r"\midrule", *body, r"\bottomrule"]
+    top, *body = (_line(map(_escaped, row)) for row in [header, *rows])
+    _write_latex(path, sides, [top], body)
+
+
+def check_layout(layout: str, path: PathLike | None) -> None:
+    """Refuse a layout that cannot be written to this file."""
+    if layout not in ("rows", "paper"):
+        raise unknown("layout", layout, ("rows", "paper"))
+    if layout == "paper" and Path(path or "").suffix.lower() != ".tex":
+        raise CalibkitError("The paper's layout is for LaTeX. Give a table that ends in .tex.")
+
+
+def _as_in_paper(table: pd.DataFrame, paper: str | None) -> tuple[str, list[str], list[str]]:
+    """Lay out a comparison with tasks down and shots across. Give its alignment, head and body."""
+    labels = table.columns[: list(table).index("runs")]
+    down, ours = labels.drop(["shots", "calibration"]), table.assign(caveat="")
+    if paper:
+        cells = table[["task", "shots", "calibration"]].drop_duplicates()
+        ours = pd.concat([ours, cells.merge(published(paper)).assign(model=f"{paper} (paper)")])
+    shots, methods = sorted(table["shots"].unique()), table["calibration"].unique()
+    body = []
+    for task, rows in ours.groupby("task", sort=False):
+        for (_, model, *more), mine in rows.groupby(list(down), sort=False, dropna=False):
+            found = {(row.shots, row.calibration): _with_spread(row) for row in mine.itertuples()}
+            names = map(_escaped, [task_name(str(task)), model_name(str(model)), *more])
+            body.append(
+                _line([*names, *(found.get(cell, "--") for cell in product(shots, methods))])
+            )
+    width, sides = len(methods), "l" * len(down) + "c" * len(shots) * len(methods)
+    spans = [rf"\multicolumn{{{width}}}{{c}}{{{count}-shot}}" for count in shots]
+    starts = range(len(down) + 1, len(sides) + 1, width)
+    head = [
+        _line([*[""] * len(down), *spans]),
+        "".join(rf"\cmidrule(lr){{{start}-{start + width - 1}}}" for start in starts),
+        _line(map(_escaped, [*down, *[display_name(one) for one in methods] * len(shots)])),
+    ]
+    notes = [
+        _line([rf"\multicolumn{{{len(sides)}}}{{l}}{{\footnotesize {_escaped(note)}}}"])
+        for note in footnotes(ours["caveat"])
+    ]
+    return sides, head, [*body, r"\midrule", *notes] if notes else body
+
+
+def _with_spread(row: Any) -> str:
+    """Write a mean in percent, with its spread as a subscript."""
+    mark = r"^\dagger" if row.caveat else ""
+    return "--" if pd.isna(row.mean) else f"${100 * row.mean:.1f}_{{{100 * row.spread:.1f}}}{mark}$"
+
+
+def _escaped(value: Any) -> str:
+    return as_cell(value).translate(_LATEX)
+
+
+def _line(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _write_latex(path: PathLike, sides: str, head: list[str], body: list[str]) -> None:
+    lines = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", *head, r"\midrule", *body]
     with replacing(path) as scratch:
-        scratch.write_text("\n".join([*lines, r"\end{tabular}", ""]), encoding="utf-8")
+        scratch.write_text("\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""]), "utf-8")
 
 
 def _without_noise(value: Any) -> Any:

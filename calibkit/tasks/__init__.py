@@ -133,6 +133,7 @@ def make_task(
     template: str = TEMPLATE,
     labels: Labels | None = None,
     instruction: str = "",
+    formats: Mapping[str, str | Mapping[str, Any]] | None = None,
     name: str = "task",
 ) -> Task:
     r"""Make a classification task from two DataFrames, for `sweep` and the notebooks.
@@ -146,6 +147,9 @@ def make_task(
         As in `Prompt`.
     labels : list or dict, optional
         The classes, or each class's word. By default, the sorted values of the "label" columns.
+    formats : dict, optional
+        Further formats by name, for ``sweep(formats="all")``. Each is a template, or a dictionary
+        with any of "template", "instruction" and "labels".
     name : str
         The task's name in results and figures.
 
@@ -168,8 +172,15 @@ def make_task(
         labels = sorted(found, key=lambda label: (isinstance(label, str), label))
     words = labels.items() if isinstance(labels, Mapping) else [(c, _as_text(c)) for c in labels]
     prompt = Prompt(template, {_as_text(label): word for label, word in words}, instruction)
-    formats: dict[str, Format] = {"default": {None: prompt}}
-    return Task(name, *_checked(tables[0], shuffled(tables[1]), "table", {}, formats), formats)
+    if not isinstance(formats or {}, Mapping):
+        raise CalibkitError('Name each of the formats, as in formats={"short": "{text} {label}"}.')
+    changes = {
+        str(form): {"template": one} if isinstance(one, str) else one
+        for form, one in (formats or {}).items()
+    }
+    default = {"template": template, "instruction": instruction, "labels": prompt.labels}
+    wording = _formats(_validated(default | {"formats": changes}, "make_task's arguments"))
+    return Task(name, *_checked(tables[0], shuffled(tables[1]), "table", {}, wording), wording)
 
 
 def _as_text(value: Any) -> str:
@@ -190,14 +201,7 @@ def read_definition(name: PathLike) -> tuple[Path, Definition]:
         content["formats"] = _read_toml(path.parent / content["formats"]).get("formats", {})
     if isinstance(version := content.get("format_version"), int) and version > FORMAT_VERSION:
         raise CalibkitError(f"{path} has a newer format_version. Upgrade calibkit to read it.")
-    try:
-        spec = Definition.model_validate(content)
-    except ValidationError as error:
-        where, kind, text = (error.errors()[0][key] for key in ("loc", "type", "msg"))
-        if kind == "extra_forbidden":
-            keys = (_Wording if where[:-1] else Definition).model_fields
-            raise unknown(f"key in {path.name},", where[-1], keys) from None
-        raise CalibkitError(f"In {path}, {'.'.join(map(str, where[:2]))}: {text}.") from None
+    spec = _validated(content, path)
     if spec.reader not in READERS:
         raise unknown("reader", spec.reader, READERS)
     needed = {"agnews": ["test"], "lama": ["relations"]}.get(spec.reader, ["train", "test"])
@@ -206,6 +210,18 @@ def read_definition(name: PathLike) -> tuple[Path, Definition]:
     if spec.template is None and spec.reader != "lama":
         raise CalibkitError(f'{path} needs a line such as template = "{{text}} Label: {{label}}".')
     return path, spec
+
+
+def _validated(content: dict[str, Any], source: PathLike) -> Definition:
+    """Check the keys and the types of a task's definition."""
+    try:
+        return Definition.model_validate(content)
+    except ValidationError as error:
+        where, kind, text = (error.errors()[0][key] for key in ("loc", "type", "msg"))
+        if kind == "extra_forbidden":
+            keys = (_Wording if where[:-1] else Definition).model_fields
+            raise unknown(f"key in {Path(source).name},", where[-1], keys) from None
+        raise CalibkitError(f"In {source}, {'.'.join(map(str, where[:2]))}: {text}.") from None
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -229,8 +245,9 @@ def _formats(spec: Definition) -> dict[str, Format]:
         settings = default | change.model_dump(exclude_unset=True)
         if isinstance(change.labels, list) and len(change.labels) == len(classes):
             settings["labels"] = _words_by_class(name, change.labels, Prompt(**default))
-        elif isinstance(change.labels, dict) and set(change.labels) == set(classes):
-            settings["labels"] = {one: change.labels[one] for one in classes}
+        elif isinstance(change.labels, dict) and set(map(_as_text, change.labels)) == set(classes):
+            words = {_as_text(label): word for label, word in change.labels.items()}
+            settings["labels"] = {one: words[one] for one in classes}
         formats[name] = {None: Prompt(**settings)}
         if list(formats[name][None].words) != classes:
             raise CalibkitError(f"The format {name} needs a word for each of {some(classes)}.")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from calibkit.errors import CalibkitError, some, unknown
 from calibkit.prompts import CONTENT_FREE, Prompt, Text
+from calibkit.rows import draw_balanced
 from calibkit.tasks.sampling import draw_spare
 
 Format = Mapping[str | None, Prompt]
@@ -85,8 +86,10 @@ class Task:
         }
         return replace(self, formats={**self.formats, **formats})
 
-    def draw(self, shots: int, seed: int, relation: str | None = None) -> list[int]:
-        """Training rows, drawn as the paper does: at random, and not balanced."""
+    def draw(
+        self, shots: int, seed: int, relation: str | None = None, balanced: bool = False
+    ) -> list[int]:
+        """Draw training rows at random, as the paper does, or else evenly over the classes."""
         pool = self.train.index.to_numpy()
         if relation is not None:
             pool = pool[self.train["relation"] == relation][:1000]
@@ -96,6 +99,8 @@ class Task:
                 f"{relation or self.name} has {len(pool):,} training rows, too few for "
                 f"{shots:,} shots. Ask for fewer."
             )
+        if balanced:
+            return [int(pool[n]) for n in draw_balanced(list(self.train["label"]), shots, seed)]
         return [int(row) for row in np.random.RandomState(seed).permutation(pool)[:shots]]
 
     def draw_spare(self, per_class: int, seed: int, taken: Iterable[int]) -> list[int]:

@@ -207,7 +207,7 @@ def test_a_first_token_is_chosen_by_subtraction_among_the_likeliest():
 def test_macro_f1_is_scikit_learns(pairs):
     gold, predicted = np.array(pairs).T
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(metrics, "RESAMPLES", 3)
+        patch.setattr("calibkit.experiments.bootstrap.RESAMPLES", 3)
         value = metrics.macro_f1(gold, predicted).value
     assert value == pytest.approx(f1_score(gold, predicted, average="macro"))
 
@@ -243,14 +243,6 @@ def test_intervals_match_hand_calculations():
     assert metrics.accuracy(np.arange(10) < 8) == pytest.approx((0.8, 0.490, 0.943), abs=1e-3)
     assert metrics.mean([0.1, 0.2, 0.3]) == pytest.approx((0.2, -0.0484, 0.4484), abs=1e-4)
     assert metrics.mean([0.9, 1, 1]).high == 1
-
-
-def test_a_paired_change_has_no_width_if_nothing_changes():
-    before = np.arange(100) < np.array([[50], [70], [90], [90]])
-    assert metrics.paired_change(before, before, [0, 0, 1, 1])["mean"] == (0.75, 0.75, (0, 0, 0))
-    found = metrics.paired_change(before, np.ones_like(before), [0, 0, 1, 1], within=True)
-    assert [found[name][0] for name in found] == pytest.approx([0.75, 0.7, 0.05])
-    assert 0 < found["mean"][2].low < 0.25 < found["mean"][2].high
 
 
 def test_the_oracle_finds_the_best_threshold():

@@ -3,17 +3,15 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import f1_score
 
-from calibkit import CalibkitError, Prompt, load_results, load_task, read_table, sweep
+from calibkit import CalibkitError, Prompt, compare, load_results, load_task, read_table, sweep
 from calibkit.experiments import load_recorded
 from calibkit.files import data_path
 from calibkit.lessons import biases, findings, paper, plots
-from calibkit.lessons.findings import SKEWED
 from calibkit.tables import export
 from calibkit.tasks import PAPER_TASKS
 from scripts import leaderboard
-from scripts.refresh_readme import PAGES, estimates, load_grid, refreshed
+from scripts.refresh_readme import PAGES, load_grid, refreshed
 from tests.parts import ROOT, assert_same_runs
 
 RUNS = {
@@ -22,7 +20,7 @@ RUNS = {
     "smollm2-135m/patterns": 16 * 10,
     "smollm2-135m/label_words": 1 + 3,
     "smollm2-135m/content_free": 5 + 1,
-    "smollm2-135m/samples": 16 * 4 + 6 * 2,
+    "smollm2-135m/samples": 16 * 4 + 6 * 2 + 15 * 5,
     "smollm2-135m/lama_formats": 28,
     "smollm2-135m/classes": 6 * (1 + 4 * 5),
     "smollm2-135m/open_answers": 5 * (1 + 4 * 5),
@@ -52,7 +50,7 @@ def test_each_recorded_file_is_finished():
 
 
 def test_the_grid_has_both_accuracies_for_each_model_and_task():
-    tasks = findings.gains(load_grid()).groupby("model")["task"].agg(set).to_dict()
+    tasks = compare(load_grid()).groupby("model")["task"].agg(set).to_dict()
     assert tasks.pop("SmolLM2-1.7B") == set(leaderboard.FOUR)
     assert list(tasks.values()) == [set(PAPER_TASKS)] * 3
 
@@ -73,15 +71,6 @@ def test_tuning_never_meets_a_test_row_or_a_prompts_example(mirror):
     tuning = leaderboard.for_tuning(task, 10)
     assert set(tuning.test["text"]) <= set(task.train["text"])
     assert not set(tuning.test.index) & set(tuning.train.index)
-
-
-def test_the_ranking_averages_tasks_of_scikit_learns_scores_inside_its_intervals():
-    runs = load_recorded("gpt2/leaderboard", calibration="contextual")
-    runs = runs[runs["task"].isin(SKEWED)]
-    scores = [f1_score(*pair, average="macro") for pair in runs[["gold", "predicted"]].to_numpy()]
-    accuracy, f1 = estimates(runs)
-    assert (accuracy.value, f1.value) == pytest.approx((runs["accuracy"].mean(), np.mean(scores)))
-    assert accuracy.low < accuracy.value < accuracy.high and f1.low < f1.value < f1.high
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from calibkit import CalibkitError, FewShotClassifier, load_results, load_task, sweep
-from calibkit.experiments import Run, summarize, sweeps, to_frame
+from calibkit.experiments import Run, compare, report, sweeps, to_frame
 from calibkit.experiments.store import ResultsFile
 from tests.parts import ROOT, assert_same_runs, save_tiny
 
@@ -120,7 +120,7 @@ def test_another_prompt_model_or_data_reuses_nothing_and_is_never_pooled(tiny, t
     for number, change in enumerate(changes, 1):
         sweep(**{"task": task, "model": tiny, "out": path, **SMALL, **change})
         assert len(scored) == 3 * number
-    assert list(summarize(load_results(path))["runs"]) == [3] * 2 * len(changes)
+    assert list(compare(load_results(path))["runs"]) == [3] * 2 * len(changes)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_a_record_holds_no_sentence_of_the_data(tiny):
 def test_a_run_that_does_not_fit_is_recorded_and_the_sweep_goes_on(tmp_path):
     task = load_task("sample_sentiment")
     task = replace(task, test=task.test.replace(task.test["text"][1], "long " * 200))
-    table = summarize(
+    table = report.summary(
         sweep(
             task,
             model=save_tiny(tmp_path, window=128),

@@ -11,7 +11,7 @@ from calibkit.lessons import exercises, notebook
 from calibkit.lessons.exercises.keys import EXERCISES
 from tests.parts import notebook_cells
 
-NUMBERS = [f"0{number}" for number in range(1, 10)]
+NUMBERS = [f"{number:02}" for number in range(1, 11)]
 
 
 @pytest.fixture

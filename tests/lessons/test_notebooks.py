@@ -88,3 +88,16 @@ def test_nbval_fails_on_a_changed_accuracy_but_not_on_a_changed_timing(tmp_path)
     command = [sys.executable, "-m", "pytest", "-q", *flags, tmp_path / "changed.ipynb"]
     output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     assert "1 failed, 1 passed" in output and "accuracy 82%" in output
+
+
+def test_the_uses_of_labels_in_the_tenth_notebook_are_the_hand_calculation():
+    names = {"np": np}
+    exec(*notebook_cells("10", "method"), names)
+    # The first prompt parts the classes at 3.5, and the second at 0 but for the last row.
+    log_odds = np.array([[2, 2, 2, 6, 2.5, 3.2, 4.5, 5], [-1, -1, -1, 1, -1, -1, 1, -1]])
+    scores, bias = np.stack([0 * log_odds, log_odds], axis=2), np.array([[[0, 4.7]], [[0, 2]]])
+    gold, labelled = np.array([0, 0, 0, 1, 0, 0, 1, 1]), np.arange(8) < 4
+    found = names["uses"](scores, bias, gold, labelled)
+    assert list(found.values()) == [5 / 8, 5 / 8, 6 / 8, 3 / 4, 7 / 8, 1]
+    one_class = names["uses"](scores, bias, gold, np.arange(8) < 3)
+    assert one_class["move the threshold"] == one_class['"N/A"']

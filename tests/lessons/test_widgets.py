@@ -39,6 +39,7 @@ MAKERS = {
     "grid_explorer": "\n".join(notebook_cells("06", "for-exercises", "widget")),
     "mix_explorer": "\n".join(notebook_cells("07", "for-widget", "widget")),
     "moving_answer": "\n".join(notebook_cells("09", "for-widget", "widget")),
+    "label_budget": "\n".join(notebook_cells("10", "for-widget", "widget")),
     "table_panel": "TablePanel(model)",
 }
 

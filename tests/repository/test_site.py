@@ -15,7 +15,7 @@ from tests.browser import Widget, expect, percent
 from tests.parts import ROOT, serving
 
 LESSONS = [f"notebooks/{name}.html" for name in browser.WIDGETS]
-WITH_EXPLORABLES = [*LESSONS[1:4], LESSONS[8]]
+WITH_EXPLORABLES = [*LESSONS[1:4], *LESSONS[8:]]
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 DESK = {"viewport": {"width": 1280, "height": 900}}
 

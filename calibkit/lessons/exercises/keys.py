@@ -10,7 +10,8 @@ from scipy.special import softmax
 from sklearn.metrics import f1_score, recall_score, roc_auc_score
 
 from calibkit.calibration import calibrate
-from calibkit.experiments.summary import task_name
+from calibkit.experiments import compare
+from calibkit.names import task_name
 from calibkit.prompts import CONTENT_FREE, Prompt
 from calibkit.scoring import Scorer
 
@@ -355,22 +356,24 @@ EXERCISES = {
         ],
     ),
     "best_shots": Exercise(
-        lambda cells: cells.groupby("shots")["gain"].mean().idxmax(),
-        "Average `gain` by `shots`, and use `idxmax`.",
+        lambda cells: cells.groupby("shots")["difference"].mean().idxmax(),
+        "Average `difference` by `shots`, and use `idxmax`.",
         {
-            "Calibration gains least there.": lambda c: c.groupby("shots")["gain"].mean().idxmin(),
+            "Calibration gains least there.": lambda c: (
+                c.groupby("shots")["difference"].mean().idxmin()
+            ),
             "That is the size of the gain. Give the number of shots.": (
-                lambda cells: cells.groupby("shots")["gain"].mean().max()
+                lambda cells: cells.groupby("shots")["difference"].mean().max()
             ),
         },
     ),
     "worst_cell": Exercise(
-        lambda cells: _names(cells.loc[cells["gain"].idxmin(), "task"]),
-        "Sort `cells` by `gain`, and read the task in the first row.",
+        lambda cells: _names(cells.loc[cells["difference"].idxmin(), "task"]),
+        "Sort `cells` by `difference`, and read the task in the first row.",
         {
-            "That is the largest gain.": lambda c: _names(c.loc[c["gain"].idxmax(), "task"]),
+            "That is the largest gain.": lambda c: _names(c.loc[c["difference"].idxmax(), "task"]),
             "That is the lowest accuracy. Look at the change in it.": (
-                lambda cells: _names(cells.loc[cells["none"].idxmin(), "task"])
+                lambda cells: _names(cells.loc[cells["mean"].idxmin(), "task"])
             ),
         },
     ),
@@ -480,5 +483,43 @@ EXERCISES = {
                 lambda s: np.mean((s - np.log(np.exp(s).mean(axis=0))).argmax(axis=1) == 1)
             ),
         },
+    ),
+    # Notebook 10
+    "halfway": Exercise(
+        lambda x, positive: (x[positive].mean() + x[~positive].mean()) / 2,
+        "Take the mean of each class, and then the point halfway between the two.",
+        {
+            "That is the mean of all the texts, which needs no labels.": lambda x, _: x.mean(),
+            "That uses each class's median. Use its mean.": (
+                lambda x, positive: (np.median(x[positive]) + np.median(x[~positive])) / 2
+            ),
+            "That is half of the distance between the classes. Give the point between them.": (
+                lambda x, positive: (x[positive].mean() - x[~positive].mean()) / 2
+            ),
+        },
+        [
+            (A([-3.0, -2.0, 2.0, 4.0]), A([False, False, False, True])),
+            (A([0.5, -1.0, 4.0, -4.0, 1.5]), A([True, False, True, False, True])),
+        ],
+    ),
+    "confidence_gap": Exercise(
+        lambda runs: compare(runs, metric="ece")["difference"].iloc[1],
+        'Give `compare` the argument metric="ece", and read `difference` in its second row.',
+        {
+            "That is the change in accuracy.": lambda runs: compare(runs)["difference"].iloc[1],
+            "That is the error that remains. Give its change.": (
+                lambda runs: compare(runs, metric="ece")["mean"].iloc[1]
+            ),
+        },
+    ),
+    "sets_needed": Exercise(
+        lambda deviation, margin: int(np.ceil((2 * deviation / margin) ** 2)),
+        "Solve margin = 2 * deviation / sqrt(sets) for sets, and round up.",
+        {
+            "Round up, since fewer sets would miss the margin.": lambda d, m: int((2 * d / m) ** 2),
+            "That leaves out the factor of two.": lambda d, m: int(np.ceil((d / m) ** 2)),
+            "The margin shrinks with the square root.": lambda d, m: int(np.ceil(2 * d / m)),
+        },
+        [(10, 3), (8, 2), (5, 4)],
     ),
 }

@@ -5,6 +5,7 @@ Python, and its `view` is a still picture of what it shows.
 """
 
 from calibkit.lessons.widgets.explorables import (
+    Explorable,
     calibrated_threshold,
     every_prompt,
     moving_answer,
@@ -14,6 +15,7 @@ from calibkit.lessons.widgets.lab import PromptLab
 from calibkit.lessons.widgets.panel import Panel, View, menu
 
 __all__ = [
+    "Explorable",
     "Panel",
     "PromptLab",
     "View",

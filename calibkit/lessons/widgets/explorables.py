@@ -94,7 +94,7 @@ def _dots(results: pd.DataFrame) -> list[Data]:
     before, after = pair_of(results)
     accuracy = results.pivot_table("accuracy", "key", "calibration")
     runs = results[results["fitted"]].drop_duplicates("key")
-    by_format = runs["design"].iloc[0] != "orders"
+    by_format = runs["order"].isna().all()
     lanes, dots = pd.factorize(runs["format" if by_format else "seed"])[0], []
     for lane, key, run in zip(lanes, runs["key"], runs["record"], strict=True):
         labels = " ".join(run.classes[label] for label in run.examples[0]["labels"])

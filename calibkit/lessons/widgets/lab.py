@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from calibkit.errors import CalibkitError, NoRoomError, counted, some
-from calibkit.experiments.summary import task_name
 from calibkit.files import PathLike
 from calibkit.lessons.widgets.examples import MOST_EXAMPLES, ExampleEditor
 from calibkit.lessons.widgets.panel import (
@@ -28,6 +27,7 @@ from calibkit.lessons.widgets.panel import (
 from calibkit.lessons.widgets.trial import Trial
 from calibkit.models import Model, generates
 from calibkit.models.cache import CachedModel
+from calibkit.names import task_name
 from calibkit.prompts import Example, Prompt, Text
 from calibkit.tasks import Task, load_task
 from calibkit.tasks.task import inputs

@@ -14,12 +14,12 @@ from calibkit.answering import AnsweringPrompt, room_for
 from calibkit.calibration import METHODS, Evidence, content_free_proba
 from calibkit.calibration.contextual import first_token_scores
 from calibkit.errors import some, warn
-from calibkit.experiments.summary import model_name, task_name
 from calibkit.files import data_path
 from calibkit.lessons import plots
 from calibkit.lessons.chart import Chart
 from calibkit.lessons.widgets.panel import model_options
 from calibkit.models import Model, generates, likeliest_tokens, require_generation
+from calibkit.names import model_name, task_name
 from calibkit.prompts import Prompt, Text
 from calibkit.scoring import CalibratedPrompt, Scorer
 from calibkit.tasks import Task

@@ -1,0 +1,51 @@
+"""Build a run's prompt again from its task, so that it can classify new texts."""
+
+import os
+from typing import Any
+
+from calibkit.errors import CalibkitError
+from calibkit.experiments.design import Cell, Design, Setting
+from calibkit.experiments.jobs import Job
+from calibkit.experiments.run import Run
+from calibkit.files import PathLike
+from calibkit.models import Model, as_model, load_model
+from calibkit.tasks import Task, load_task
+
+
+def rebuilt(row: Any, task: Task | PathLike, model: Model | PathLike | None) -> tuple[Job, Model]:
+    """Give the job and the model of a row of results. Refuse if either has changed since."""
+    run = getattr(row, "record", None)
+    if not isinstance(run, Run):
+        raise CalibkitError("Give one row of the results of a sweep, such as results.iloc[0].")
+    if not run.classes or not run.fitted or not isinstance(row.options, dict):
+        raise CalibkitError(
+            f"This row of {row.calibration!r} is no classifier with a calibration method. It has "
+            "open answers, a prompt that did not fit, or answers that were only stored."
+        )
+    model, task = _model_of(run, model), load_task(task).reworded()
+    if run.format in task.formats and task.classes == run.classes:
+        design = Design(test_size=len(run.gold), content_free=run.content_free_inputs)
+        setting = Setting(design, task, run.format, model, "")
+        if setting.key == run.setting:
+            return setting.job(Cell(*(run[key] for key in Cell._fields)), spare=True), model
+    raise CalibkitError(
+        f"The task {task.name} does not have the rows and the format {run.format!r} that this run "
+        "had, so its prompt would differ. Give the task as it was, or repeat the sweep."
+    )
+
+
+def _model_of(run: Run, given: Model | PathLike | None) -> Model:
+    if given is None or isinstance(given, str | os.PathLike):
+        if run.server:  # a file must not decide where a user's texts and key are sent
+            raise CalibkitError(
+                f"This run used the server {run.server}. Give the model from load_model as `model`."
+            )
+        options: Any = {"revision": run.revision, "dtype": run.dtype}
+        given = load_model(given or run.model, **options)
+    model = as_model(given, chat="chat" in run)
+    if model.name != run.model or any(run.get(k) != one for k, one in model.settings.items()):
+        raise CalibkitError(
+            f"This run used {run.model}, and the model given has another name, revision, precision "
+            "or chat template. Leave `model` out, or repeat the sweep with this one."
+        )
+    return model

@@ -105,7 +105,7 @@ def run(
     content_free: ContentFree = None,
     out: Annotated[Path | None, Option(help="A .jsonl file to add runs to, and resume.")] = None,
     paper: Annotated[
-        str | None, Option(help="Add the paper's figures for gpt2-xl, gpt3-2.7b or gpt3-175b.")
+        str | None, Option(help="Add the paper's figures for a model such as gpt2-xl.")
     ] = None,
     table: Annotated[Path | None, Option(help="Also write the table: .tex, .csv or .xlsx.")] = None,
     layout: Annotated[

@@ -102,3 +102,12 @@ def check_writable(path: PathLike, *sources: PathLike | None) -> None:
         scratch.unlink()
     except OSError as error:
         raise cannot_write(path, error) from error
+
+
+def holds_results(path: PathLike) -> bool:
+    """Say whether a file begins with a stored run, of any version."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        first = file.read(10**7).lstrip().partition(b"\n")[0]
+    return first.startswith(b"{") and b'"format_version"' in first

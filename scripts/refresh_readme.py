@@ -126,7 +126,11 @@ def ranking(board: pd.DataFrame, model: str) -> pd.DataFrame:
         if len(runs := mine[mine["task"].isin(tasks)]):
             table = compare(runs, pool="task", metric=metric).set_index("calibration")
             figures = 100 * table[["mean", "value_low", "value_high"]]
-            columns[name] = figures.apply(lambda x: "{:.1f} ({:.0f} to {:.0f})".format(*x), axis=1)
+            # Two sets of examples give an interval that spans nearly everything.
+            form = "{:.1f} ({:.0f} to {:.0f})" if table["sets"].min() > 2 else "{:.1f}"
+            columns[name] = pd.Series(
+                [form.format(*row) for row in figures.to_numpy()], table.index
+            )
     return pd.DataFrame(columns).reindex(mine["calibration"].unique()).fillna("-")
 
 

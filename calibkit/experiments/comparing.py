@@ -93,8 +93,8 @@ def compare(
         rows.append(row | _measures(mine, theirs, metric, statistic, "seed" in pooled))
     # Rounding removes the noise of the sums, so that a tie is a tie on every machine.
     table = pd.DataFrame(rows).round(10).drop(columns=[] if "task" in pooled else "tasks")
-    table.attrs["metric"] = metric  # so that `export` sets only accuracy beside the paper's
-    return table
+    about = {"metric": metric, "statistic": statistic} | ({"pool": some(pooled)} if pooled else {})
+    return table.assign(**about)
 
 
 def _labels(runs: pd.DataFrame, by: str, pooled: list[str]) -> pd.DataFrame:
@@ -160,7 +160,7 @@ class _Scores:
     """
 
     def __init__(self, runs: Runs, metric: str, tasks: int) -> None:
-        self.runs, self.tasks, self.worst = runs, tasks, np.max if metric == "ece" else np.min
+        self.runs, self.metric, self.tasks = runs, metric, tasks
         self.place = {run.Index: place for place, run in enumerate(runs)}
         self.rows = np.unique(np.concatenate([run.record.test_rows for run in runs]))
         self.scores = np.empty((RESAMPLES + 1, len(runs)))
@@ -179,6 +179,8 @@ class _Scores:
             # Resampling cannot find a worse set than those that were tried. So a worst case is
             # given the uncertainty of a single set, which is √k times that of the mean of k.
             by_sets = np.sqrt(len(seeds)) * self.statistic(name, self.scores[:1], weights, "seed")
+        if name != "mean" and not by_seed and self.metric != "accuracy":
+            by_sets = 2 * by_sets  # a set that fails takes these metrics further than accuracy
         return Resampled(self.statistic(name, self.scores), by_sets, len(self.rows), len(seeds))
 
     def statistic(self, name: str, scores: Array, weights: Any = 1.0, *within: str) -> Array:
@@ -194,7 +196,8 @@ class _Scores:
         mean = np.average(scores, axis=1, weights=weights)
         if name == "spread":
             return np.sqrt(np.average((scores - mean[:, None]) ** 2, axis=1, weights=weights))
-        return self.worst(scores, axis=1) if name == "worst" else mean
+        worst = np.max if self.metric == "ece" else np.min
+        return worst(scores, axis=1) if name == "worst" else mean
 
 
 @lru_cache(maxsize=8)

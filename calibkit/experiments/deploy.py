@@ -16,7 +16,10 @@ def rebuilt(row: Any, task: Task | PathLike, model: Model | PathLike | None) -> 
     """Give the job and the model of a row of results. Refuse if either has changed since."""
     run = getattr(row, "record", None)
     if not isinstance(run, Run):
-        raise CalibkitError("Give one row of the results of a sweep, such as results.iloc[0].")
+        raise CalibkitError(
+            "Give one row of what sweep or load_results returns. To take a row out of a DataFrame, "
+            "even out of one that has no others, use .iloc[0]."
+        )
     if not run.classes or not run.fitted or not isinstance(row.options, dict):
         raise CalibkitError(
             f"This row of {row.calibration!r} is no classifier with a calibration method. It has "
@@ -29,8 +32,8 @@ def rebuilt(row: Any, task: Task | PathLike, model: Model | PathLike | None) -> 
         if setting.key == run.setting:
             return setting.job(Cell(*(run[key] for key in Cell._fields)), spare=True), model
     raise CalibkitError(
-        f"The task {task.name} does not have the rows and the format {run.format!r} that this run "
-        "had, so its prompt would differ. Give the task as it was, or repeat the sweep."
+        f"This task does not have the rows, or the wording of the format {run.format!r}, that the "
+        "run had. Give the task as it was, or repeat the sweep."
     )
 
 

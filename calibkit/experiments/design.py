@@ -56,6 +56,8 @@ class Design:
         self.shots, self.seeds = _numbers("shots", self.shots), _numbers("seeds", self.seeds)
         self.test_size = whole_number("test_size", self.test_size, 1)
         self.orders = whole_number("orders", self.orders, 1)
+        if isinstance(self.formats, dict):
+            raise CalibkitError("Here formats takes names. Give their templates to make_task.")
         self.formats, self.patterns = listed(self.formats), listed(self.patterns)
         if self.content_free is not None:
             self.content_free = tuple(listed(self.content_free))

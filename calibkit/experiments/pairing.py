@@ -12,10 +12,11 @@ _ANSWERS = ["key", "calibration", "class_prior"]
 
 def distinct(results: pd.DataFrame) -> pd.DataFrame:
     """Give the runs that have answers, each once."""
-    if missing := [name for name in COLUMNS if name not in getattr(results, "columns", ())]:
+    missing = [name for name in COLUMNS if name not in getattr(results, "columns", ())]
+    if missing or not all(isinstance(run, Run) for run in results["record"]):
         raise CalibkitError(
             "Give the DataFrame that sweep, experiment or load_results returns, with all its "
-            f"columns. This one lacks {some(missing, 5)}."
+            f"columns. This one lacks {some(missing, 5) or 'the runs, which no CSV file holds'}."
         )
     runs = results[results["fitted"]]
     if runs.empty:
@@ -35,7 +36,7 @@ def partners(runs: pd.DataFrame, by: str, baseline: str) -> list[int]:
     The partner has `baseline` in the column `by`, and is otherwise the same.
     """
     if not (is_base := runs[by] == baseline).any():
-        raise unknown("baseline", baseline, runs[by].unique(), f", which are the values of {by}")
+        raise unknown("baseline", baseline, runs[by].unique(), f", or give another by= than {by!r}")
     traits = _traits(runs, by)
     kind = traits.groupby(list(traits)).ngroup()
     if (twice := kind[is_base].duplicated(keep=False)).any():

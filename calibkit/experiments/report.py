@@ -11,7 +11,6 @@ import pandas as pd
 
 from calibkit.errors import CalibkitError
 from calibkit.experiments.results import SCALARS
-from calibkit.experiments.store import holds_results
 from calibkit.files import check_writable, replacing
 from calibkit.published import beside_paper, footnotes, published
 from calibkit.tasks import Task
@@ -31,17 +30,14 @@ class RunReport:
         """Refuse, before any work, a file that cannot be written or that holds something else."""
         if self.paper:
             published(self.paper)
-        if self.layout != "rows":
-            from calibkit.tables.results import check_layout
-
-            check_layout(self.layout, self.table)
+        if self.layout != "rows" and not self.table:
+            raise CalibkitError("--layout is for a table. Give a --table that ends in .tex too.")
         if table := self.table:
-            if holds_results(table) or (out and os.path.realpath(table) == os.path.realpath(out)):
-                raise CalibkitError(f"{table} is a results file. Give the table another name.")
-            if table.suffix.lower() != ".tex":
-                from calibkit.tables import check_fits
+            from calibkit.tables.results import check_export
 
-                check_fits(table, 0, [])
+            check_export(table, self.layout)
+            if out and os.path.realpath(table) == os.path.realpath(out):
+                raise CalibkitError(f"{table} is a results file. Give the table another name.")
             check_writable(table, *(file for task in tasks for file in task.files))
         if figure := self.figure:
             if figure.suffix.lower() not in (".png", ".pdf", ".svg"):

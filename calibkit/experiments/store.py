@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from calibkit.errors import CalibkitError
 from calibkit.experiments.run import FORMAT_VERSION, Run
-from calibkit.files import PathLike, cannot_write
+from calibkit.files import PathLike, cannot_write, holds_results
 
 _OPENING = f'{{"format_version":{FORMAT_VERSION},'.encode()
 _OUR_KEYS = (b'"content_free_inputs"', b'"label_words"')
@@ -57,15 +57,6 @@ def read_runs(path: PathLike) -> tuple[list[Run], int]:
                 "damaged. Delete that line to have its run done again."
             ) from None
     return runs, len(content)
-
-
-def holds_results(path: PathLike) -> bool:
-    """Say whether a file begins with a stored run, of any version."""
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        first = file.read(10**7).lstrip().partition(b"\n")[0]
-    return first.startswith(b"{") and b'"format_version"' in first
 
 
 class ResultsFile:

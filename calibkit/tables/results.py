@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from calibkit.errors import CalibkitError, some, unknown
-from calibkit.files import PathLike, replacing
+from calibkit.files import PathLike, holds_results, replacing
 from calibkit.names import display_name, model_name, task_name
 from calibkit.published import beside_paper, footnotes, published
 from calibkit.tables.table import as_cell
@@ -45,20 +45,17 @@ def export(
     layout : {"rows", "paper"}
         "paper" writes LaTeX as the paper does: tasks down, shots across, and each mean in percent,
         with its spread as a subscript.
-    paper : {"gpt2-xl", "gpt3-2.7b", "gpt3-175b"}, optional
+    paper : {"gpt2-xl", "gpt3-2.7b", "gpt3-13b", "gpt3-175b"}, optional
         Add the paper's accuracy for this model, and mark the figures that do not compare.
     """
-    check_layout(layout, path)
+    check_export(path, layout)
     needed = ["task", "model", "shots", "calibration", "runs", "mean", "spread"]
-    if (paper or layout == "paper") and (missing := [one for one in needed if one not in table]):
+    if (paper or layout == "paper") and ("pool" in table or not set(needed) <= set(table)):
         raise CalibkitError(
-            f"The paper's figures and layout need a table from compare, without pool. This one "
-            f"has no column {some(missing)}."
+            "The paper's figures and layout need a table of a sweep from compare, without pool."
         )
-    if paper and table.attrs.get("metric", "accuracy") != "accuracy":
-        raise CalibkitError(
-            f"The paper gives accuracy, but this table has {table.attrs['metric']}."
-        )
+    if paper and set(table.get("metric", ())) - {"accuracy"}:
+        raise CalibkitError("The paper gives accuracy, but this table has another metric.")
     if layout == "paper":
         return _write_latex(path, *_as_in_paper(table, paper))
     table = beside_paper(table, paper) if paper else table
@@ -79,12 +76,17 @@ def export(
     _write_latex(path, sides, [top], body)
 
 
-def check_layout(layout: str, path: PathLike | None) -> None:
-    """Refuse a layout that cannot be written to this file."""
+def check_export(path: PathLike, layout: str) -> None:
+    """Refuse a file that cannot take this layout, or that holds a sweep's runs."""
     if layout not in ("rows", "paper"):
         raise unknown("layout", layout, ("rows", "paper"))
-    if layout == "paper" and Path(path or "").suffix.lower() != ".tex":
-        raise CalibkitError("The paper's layout is for LaTeX. Give a table that ends in .tex.")
+    endings = (".tex", ".csv", ".tsv", ".xlsx", ".jsonl") if layout == "rows" else (".tex",)
+    if Path(path).suffix.lower() not in endings:
+        raise CalibkitError(
+            f"For the layout {layout!r}, {path} must end in {some(endings)}. Rename it."
+        )
+    if holds_results(path):
+        raise CalibkitError(f"{path} is a results file. Give the table another name.")
 
 
 def _as_in_paper(table: pd.DataFrame, paper: str | None) -> tuple[str, list[str], list[str]]:
@@ -105,9 +107,10 @@ def _as_in_paper(table: pd.DataFrame, paper: str | None) -> tuple[str, list[str]
             )
     width, sides = len(methods), "l" * len(down) + "c" * len(shots) * len(methods)
     spans = [rf"\multicolumn{{{width}}}{{c}}{{{count}-shot}}" for count in shots]
+    metric = some(list(dict.fromkeys(table.get("metric", ["accuracy"]))))
     starts = range(len(down) + 1, len(sides) + 1, width)
     head = [
-        _line([*[""] * len(down), *spans]),
+        _line([rf"\multicolumn{{{len(down)}}}{{l}}{{Mean {_escaped(metric)} (\%)}}", *spans]),
         "".join(rf"\cmidrule(lr){{{start}-{start + width - 1}}}" for start in starts),
         _line(map(_escaped, [*down, *[display_name(one) for one in methods] * len(shots)])),
     ]

@@ -149,7 +149,8 @@ def make_task(
         The classes, or each class's word. By default, the sorted values of the "label" columns.
     formats : dict, optional
         Further formats by name, for ``sweep(formats="all")``. Each is a template, or a dictionary
-        with any of "template", "instruction" and "labels".
+        with any of "template", "instruction" and "labels". Its "labels" maps each class to a word,
+        or lists the words in the order of `labels`.
     name : str
         The task's name in results and figures.
 
@@ -165,6 +166,7 @@ def make_task(
         if not isinstance(rows, pd.DataFrame) or "label" not in rows or rows.columns.has_duplicates:
             raise CalibkitError(f'{split} must be a DataFrame with one column named "label".')
         tables.append(rows.rename(columns=str).map(_as_text).reset_index(drop=True))
+    changes = _changes(formats or {}, ordered=labels is not None)
     if labels is None:
         cells = pd.concat([train["label"], test["label"]]).dropna()
         usual = spellings(map(_as_text, cells)).values()
@@ -172,15 +174,25 @@ def make_task(
         labels = sorted(found, key=lambda label: (isinstance(label, str), label))
     words = labels.items() if isinstance(labels, Mapping) else [(c, _as_text(c)) for c in labels]
     prompt = Prompt(template, {_as_text(label): word for label, word in words}, instruction)
-    if not isinstance(formats or {}, Mapping):
-        raise CalibkitError('Name each of the formats, as in formats={"short": "{text} {label}"}.')
-    changes = {
-        str(form): {"template": one} if isinstance(one, str) else one
-        for form, one in (formats or {}).items()
-    }
     default = {"template": template, "instruction": instruction, "labels": prompt.labels}
     wording = _formats(_validated(default | {"formats": changes}, "make_task's arguments"))
     return Task(name, *_checked(tables[0], shuffled(tables[1]), "table", {}, wording), wording)
+
+
+def _changes(formats: Any, ordered: bool) -> dict[str, Any]:
+    """Give `make_task`'s formats as a task file has them. `ordered` classes are the user's."""
+    if not isinstance(formats, Mapping) or "default" in formats:
+        raise CalibkitError(
+            'Name each of the formats, as in formats={"short": "{text} {label}"}. The name '
+            '"default" is taken by the one that `template` gives.'
+        )
+    for name, one in formats.items():
+        if isinstance(one, Mapping) and isinstance(one.get("labels"), list) and not ordered:
+            raise CalibkitError(
+                f"The format {name} lists words, but not which class each is for. Give its labels "
+                "as a dictionary from class to word, or list the classes in `labels`."
+            )
+    return {str(k): {"template": v} if isinstance(v, str) else v for k, v in formats.items()}
 
 
 def _as_text(value: Any) -> str:

@@ -112,7 +112,7 @@ def test_other_mistakes_are_refused_with_their_cause():
     priors = [to_frame(runs, class_prior={"no": x, "yes": 1 - x}) for x in (0.2, 0.6)]
     for table, options, message in [
         (results, {"baseline": "batch"}, "Unknown baseline 'batch'"),
-        (results, {"by": "format"}, "Choose from default, which are the values of format"),
+        (results, {"by": "format"}, "Choose from default, or give another by="),
         (results, {"by": "seed"}, "Choose from calibration, format, model"),
         (results, {"pool": "tasks"}, "Did you mean 'task'"),
         (results, {"metric": "f1"}, "Choose from accuracy, macro_f1, ece"),
@@ -120,6 +120,7 @@ def test_other_mistakes_are_refused_with_their_cause():
         (results.drop(columns="gold"), {}, "lacks gold"),
         (compare(results), {}, "that sweep, experiment or load_results returns"),
         ("runs.jsonl", {}, "that sweep, experiment or load_results returns"),
+        (results.assign(record="{}"), {}, "no CSV file holds"),
         (results[:0], {}, "no run with answers"),
         (results[1:], {}, "'contextual' cannot be paired.* same task"),
         (results[:3], {"pool": "task"}, "'contextual' has no answers for task b"),

@@ -62,7 +62,9 @@ def test_a_format_changes_what_it_names_and_keeps_the_rest():
         ({"a": "{text}"}, "{label}"),
         ({"a": "{body} {label}"}, "has no column body"),
         ({"a": {"templat": "{text} {label}"}}, "Did you mean 'template'"),
-        ({"a": {"labels": ["x", "y"]}}, "needs a word for each"),
+        ({"a": {"labels": {"blue": "x", "green": "y"}}}, "needs a word for each"),
+        ({"a": {"labels": ["x", "y", "z"]}}, "not which class each is for"),
+        ({"default": "{text} {label}"}, "is taken by"),
         ({"a": 3}, "formats.a"),
     ],
 )
@@ -86,6 +88,8 @@ def test_balanced_examples_show_every_class_and_are_those_of_the_estimator(tiny,
         sweep("sample_facts", model=tiny, balanced=True)
     with pytest.raises(CalibkitError, match="patterns, or else orders or balanced"):
         sweep(task, model=tiny, balanced=True, patterns="AB")
+    with pytest.raises(CalibkitError, match="Give their templates to make_task"):
+        sweep(task, model=tiny, formats={"default": "{text}: {label}"})
 
 
 def test_a_dictionary_names_a_grid_of_settings_and_built_in_methods(tiny, tmp_path):
@@ -185,13 +189,16 @@ def test_latex_compiles_the_papers_layout_with_odd_names(tmp_path):
 
 
 def test_only_accuracy_by_task_goes_beside_the_paper(tmp_path):
-    runs = experiment("sst2")
+    runs = experiment("sst2", out=tmp_path / "runs.jsonl")
     export(compare(runs), tmp_path / "table.csv", paper="gpt2-xl")
     assert list(pd.read_csv(tmp_path / "table.csv")["paper's gpt2-xl mean"]) == [0.649, 0.738]
     for table, name, options, message in [
         (compare(runs, metric="ece"), "t.tex", {"paper": "gpt2-xl"}, "The paper gives accuracy"),
-        (compare(runs, pool="task"), "t.tex", {"layout": "paper"}, "no column task"),
-        (compare(runs), "t.csv", {"layout": "paper"}, "ends in .tex"),
+        (compare(runs, pool="task"), "t.tex", {"layout": "paper"}, "without pool"),
+        (compare(runs, pool="seed"), "t.tex", {"layout": "paper"}, "without pool"),
+        (compare(runs), "runs.jsonl", {}, "is a results file"),
+        (compare(runs), "t.md", {}, "must end in .tex, .csv"),
+        (compare(runs), "t.csv", {"layout": "paper"}, "must end in .tex"),
         (compare(runs), "t.tex", {"layout": "wide"}, "Choose from rows, paper"),
     ]:
         with pytest.raises(CalibkitError, match=message):

@@ -98,6 +98,6 @@ def test_the_uses_of_labels_in_the_tenth_notebook_are_the_hand_calculation():
     scores, bias = np.stack([0 * log_odds, log_odds], axis=2), np.array([[[0, 4.7]], [[0, 2]]])
     gold, labelled = np.array([0, 0, 0, 1, 0, 0, 1, 1]), np.arange(8) < 4
     found = names["uses"](scores, bias, gold, labelled)
-    assert list(found.values()) == [5 / 8, 5 / 8, 6 / 8, 3 / 4, 7 / 8, 1]
+    assert list(found.values()) == [5 / 8, 5 / 8, 6 / 8, 3 / 4, 3 / 4, 7 / 8, 1]
     one_class = names["uses"](scores, bias, gold, np.arange(8) < 3)
     assert one_class["move the threshold"] == one_class['"N/A"']

@@ -507,6 +507,9 @@ EXERCISES = {
         'Give `compare` the argument metric="ece", and read `difference` in its second row.',
         {
             "That is the change in accuracy.": lambda runs: compare(runs)["difference"].iloc[1],
+            "That is the relative change. Give the difference itself.": (
+                lambda runs: compare(runs, metric="ece")["mean"].pct_change().iloc[1]
+            ),
             "That is the error that remains. Give its change.": (
                 lambda runs: compare(runs, metric="ece")["mean"].iloc[1]
             ),

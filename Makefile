@@ -77,12 +77,15 @@ gpt2-family: $(READY)  ## Record GPT-2 medium and large, and the biases of all t
 	$(call environment,$@)
 	$@/bin/pip install --quiet --no-compile torch==2.13.0 'lm_eval[hf]==0.4.13'
 
+HARNESS_TASKS := sample_choices like_arc like_mmlu like_commonsense_qa
+
 harness: .venv-harness  ## Run lm-evaluation-harness on our sample, for notebook 09 and its test
 	rm -rf build/harness
-	$</bin/lm_eval --tasks sample_choices --include_path data/harness --model hf --device cpu \
+	$</bin/lm_eval --tasks $(HARNESS_TASKS) --include_path data/harness --model hf --device cpu \
 		--model_args pretrained=HuggingFaceTB/SmolLM2-135M,dtype=float32 \
 		--log_samples --output_path build/harness
-	mv build/harness/*/samples_*.jsonl data/harness/samples.jsonl
+	for task in $(HARNESS_TASKS); do \
+		mv build/harness/*/samples_$${task}_*.jsonl data/harness/$$task.jsonl; done
 
 gpt2-xl: $(READY)  ## The paper's GPT-2 XL table, beside the published one
 	$(BIN)/calibkit run --task all --model openai-community/gpt2-xl --shots 0,1,4,8 \

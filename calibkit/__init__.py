@@ -8,6 +8,7 @@ from calibkit.errors import CalibkitError, CalibkitWarning
 
 if TYPE_CHECKING:
     from calibkit.calibration import calibrate as calibrate
+    from calibkit.choices import choose as choose
     from calibkit.estimators import FewShotClassifier as FewShotClassifier
     from calibkit.estimators import FewShotGenerator as FewShotGenerator
     from calibkit.experiments import compare as compare
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 # Lazy, so that `import calibkit` loads neither torch nor scikit-learn.
 _HOMES = {
     "calibrate": "calibration",
+    "choose": "choices",
     "FewShotClassifier": "estimators",
     "FewShotGenerator": "estimators",
     "compare": "experiments",

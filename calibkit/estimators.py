@@ -82,6 +82,8 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
     It works with scikit-learn's pipelines, searches and ensembles, and with ``joblib.dump``, which
     stores the prompt, the fitted arrays and the model's name, but not its weights.
 
+    For multiple choice, use `choose`. This class cannot know that a field is an option.
+
     Parameters
     ----------
     model : model, str or path

@@ -320,7 +320,7 @@ def moving_answer(widget, folder):
     widget.element.get_by_role("combobox").press("ArrowDown")
     shows(3, found["content_free"])
     widget.photograph("moving_answer")
-    widget.element.get_by_role("combobox").select_option(label="all rotations")
+    widget.element.get_by_role("combobox").select_option(label="all_orders")
     expect(widget.summary).to_have_text(
         re.compile(r" ([\d.]+%) at A(, \1 at [B-E]){4}. The mean is \1")
     )

@@ -23,6 +23,7 @@ POSITIONAL = {
     "Prompt": ["template", "labels", "instruction", "examples"],
     "TableJob": ["input"],
     "calibrate": ["proba", "content_free"],
+    "choose": ["questions", "model"],
     "compare": ["results", "baseline"],
     "experiment": ["task", "model"],
     "make_task": ["train", "test"],
@@ -37,7 +38,7 @@ MODULES = {
     for path in (ROOT / "calibkit").rglob("*.py")
 }
 LAYERS = """defaults errors files names published prompts calibration models scoring answering rows
-automatic pickled tables migrations saved tasks experiments estimators lessons
+automatic pickled tables migrations saved tasks experiments estimators choices lessons
 own_data cli __main__""".split()  # noqa: SIM905
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from calibkit.errors import CalibkitError, some, unknown
 from calibkit.experiments import pairing
 from calibkit.experiments.bootstrap import RESAMPLES, Array, Resampled, estimate, resamples
+from calibkit.experiments.by_question import compare_questions
 from calibkit.experiments.conditions import differences, rows_hash
 from calibkit.experiments.design import listed
 from calibkit.experiments.metrics import weighted_ece, weighted_f1
@@ -42,7 +43,8 @@ def compare(
     Parameters
     ----------
     results : DataFrame
-        From `sweep`, `experiment` or `load_results`.
+        From `sweep`, `experiment` or `load_results`. It also takes a table from `choose`, and then
+        compares mean accuracy over the "questions" that have an answer.
     baseline : str
         A value of the column `by`. Each run needs a partner that differs only in having this value.
     by : {"calibration", "format", "model"}
@@ -79,6 +81,10 @@ def compare(
     for name, value in [*given, *(("pool", one) for one in pooled)]:
         if value not in _CHOICES[name]:
             raise unknown(f"value of {name},", value, _CHOICES[name])
+    if {"question", "consistent"} <= set(getattr(results, "columns", ())):
+        if pooled or (metric, statistic) != ("accuracy", "mean"):
+            raise CalibkitError("A table from choose has only a mean accuracy, and no pool.")
+        return compare_questions(results, baseline, by)
     runs = pairing.distinct(results)
     partners, labels = pairing.partners(runs, by, baseline), _labels(runs, by, pooled)
     groups = labels.groupby(list(labels), sort=False, dropna=False).ngroup()

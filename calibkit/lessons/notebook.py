@@ -2,13 +2,12 @@
 
 import warnings
 from contextlib import ExitStack
-from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from calibkit.errors import CalibkitError, CalibkitWarning, counted, some
+from calibkit.errors import CalibkitWarning
 from calibkit.experiments import Run, experiment
 from calibkit.experiments.metrics import Array
 from calibkit.lessons.findings import run_with_gain
@@ -81,27 +80,3 @@ def worked_example(task: Any, model: Model, size: str = "quick") -> WorkedExampl
     )
     words = [synonyms[0] for synonyms in prompt.continuations()]
     return WorkedExample(task, prompt, words, texts, gold, texts[np.argmax(now & ~was)], run, runs)
-
-
-def as_questions(table: pd.DataFrame) -> pd.DataFrame:
-    """Check a table with the columns question, A, B and so on, and answer, which is a letter.
-
-    Each row comes back as its `question`, a list of its `options`, and the `right` one's position.
-    """
-    table = table.fillna("").astype(str).rename(columns=lambda name: str(name).strip().upper())
-    letters = [letter for letter in ascii_uppercase if letter in table]
-    needed = ["QUESTION", *ascii_uppercase[: max(len(letters), 2)], "ANSWER"]
-    if table.empty or table.columns.has_duplicates or set(needed) != set(table):
-        raise CalibkitError(
-            "Give one or more rows, with just the columns question, A, B and so on, and answer. "
-            f"This table has {counted(len(table), 'row')}, with columns {', '.join(table.columns)}."
-        )
-    table = table[needed].map(str.strip)
-    right = [letters.index(one) if one in letters else -1 for one in table["ANSWER"].str.upper()]
-    if (faulty := (table == "").any(axis=1) | (np.array(right) < 0)).any():
-        raise CalibkitError(
-            f"Row {np.argmax(faulty) + 1} has an empty cell, or an answer that is not one of "
-            f"{some(letters)}. Every question needs the same number of options."
-        )
-    options = table[letters].to_numpy().tolist()
-    return pd.DataFrame({"question": list(table["QUESTION"]), "options": options, "right": right})

@@ -15,7 +15,7 @@ import numpy as np
 from calibkit.calibration import Scores
 from calibkit.errors import warn
 from calibkit.files import cache_path, fingerprint
-from calibkit.models.protocol import Model, as_contexts, reveals_states
+from calibkit.models.protocol import Model, as_contexts, log_probs_by_row, reveals_states
 
 SIZE_LIMIT = 4_000_000_000
 """The bytes in each cache. Beyond that, entries are dropped at random to make room."""
@@ -125,6 +125,22 @@ class CachedModel:
     def log_probs(self, contexts: Sequence[str], labels: Sequence[str]) -> Scores:
         """Give the model's scores."""
         return self._read(lambda *given: [self._model.log_probs(*given)], contexts, labels)[0]
+
+    def log_probs_by_row(self, rows: Sequence[tuple[str, Sequence[str]]]) -> list[Scores]:
+        """Give the scores of contexts that each have continuations of their own."""
+        found, size = [], max(LABELS_PER_STEP // len(rows[0][1]), 16)
+        source = [SCORES_VERSION, self._model.name, dict(self._model.settings)]
+        for start in range(0, len(rows), size):
+            step = [(fingerprint([source, row]), row) for row in rows[start : start + size]]
+            kept = {key: self._cache.get(key) for key, _ in step}
+            if new := {key: row for key, row in step if kept[key] is None}:
+                scores = log_probs_by_row(self._model, list(new.values()))
+                fresh = {key: row.tobytes() for key, row in zip(new, scores, strict=True)}
+                self._cache.put(fresh)
+                kept |= fresh
+            found += [np.frombuffer(kept[key] or b"") for key, _ in step]
+            self.progress(len(step))
+        return found
 
     def _read(
         self, call: Callable[..., Any], contexts: Sequence[str], labels: Sequence[str], *around: str

@@ -1,6 +1,8 @@
 """What the rest of the package asks of a model."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol, TypeGuard
 
 import numpy as np
@@ -117,6 +119,18 @@ def require_generation(model: Model, purpose: str) -> GeneratingModel:
             f"{model.name} does not offer. Use a local model."
         )
     return model
+
+
+def log_probs_by_row(model: Model, rows: Sequence[tuple[str, Sequence[str]]]) -> list[Scores]:
+    """Score contexts that each have continuations of their own.
+
+    Unless the model can do that at once, it gets a call for each run of like continuations.
+    """
+    if hasattr(model, "log_probs_by_row"):
+        return list(model.log_probs_by_row(rows))
+    runs = groupby(rows, key=itemgetter(1))
+    calls = (model.log_probs([context for context, _ in run], endings) for endings, run in runs)
+    return [np.asarray(row, dtype=float) for scores in calls for row in scores]
 
 
 def likeliest_tokens(model: Model, context: str, count: int) -> list[tuple[str, float]]:

@@ -138,6 +138,8 @@ def make_task(
 ) -> Task:
     r"""Make a classification task from two DataFrames, for `sweep` and the notebooks.
 
+    For multiple choice, use `choose`. A task cannot know that a field is an option.
+
     Parameters
     ----------
     train, test : DataFrame

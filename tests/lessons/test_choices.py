@@ -7,21 +7,24 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import softmax
 
-from calibkit import CalibkitError, load_results, read_table
+from calibkit import CalibkitError, choose, compare, load_results, read_table
 from calibkit.files import data_path
-from calibkit.lessons.notebook import as_questions
 from scripts import multiple_choice as script
 from tests.parts import ROOT, notebook_cells
 
-HARNESS = data_path("harness", "samples.jsonl")
+HARNESS = data_path("harness", "sample_choices.jsonl")
 
 
 @pytest.fixture(scope="module")
-def lesson(smol):
-    (imports,), names = notebook_cells("09", "setup"), {"model": smol}
-    exec("\n".join([imports.replace("tidy_output()", ""), *notebook_cells("09", "method")]), names)
+def lesson():
+    (imports,), names = notebook_cells("09", "setup"), {}
+    cells = [
+        "import calibkit",
+        imports.replace("tidy_output()", ""),
+        *notebook_cells("09", "method"),
+    ]
+    exec("\n".join(cells), names)
     return SimpleNamespace(**names)
 
 
@@ -29,18 +32,37 @@ def recorded(name):
     return json.loads(data_path("results", name, "choices.json").read_text())
 
 
-def test_the_rules_for_an_options_text_are_those_of_lm_evaluation_harness(lesson):
+def test_the_rules_for_an_options_text_are_those_of_lm_evaluation_harness(smol):
     log = pd.read_json(HARNESS, lines=True)
     table = read_table(data_path("samples", "choices.csv"))
     assert list(log["doc"]) == table.to_dict("records")
-    found = lesson.score_texts(as_questions(table))
+    names = {"none": "acc", "per_character": "acc_norm", "no_context": "acc_mutual_info"}
+    found = choose(table, smol, by="text", calibration=list(names), progress=False)
     theirs = np.array([[float(score) for score, _ in row] for row in log["filtered_resps"]])
-    np.testing.assert_allclose(np.c_[found["scores"], found["no_context"]], theirs, atol=1e-3)
-    marks = lesson.text_marks(found)
-    names = {"none": "acc", "per character": "acc_norm", "minus no text": "acc_mutual_info"}
+    ours = np.c_[np.concatenate(list(found["log_probs"][::3])), np.stack(found["baseline"][2::3])]
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
     for rule, metric in names.items():
-        assert list(marks[rule]) == list(log[metric]), rule
+        assert list(found[found["calibration"] == rule]["correct"]) == list(log[metric]), rule
     assert len({tuple(log[metric]) for metric in names.values()}) == 3  # the rows tell them apart
+
+
+def test_logs_like_those_of_stock_tasks_are_read_rightly(lesson, smol, tmp_path):
+    def said(task):
+        return lesson.calibrate_log(data_path("harness", f"{task}.jsonl"))
+
+    table = choose(data_path("samples", "choices.csv"), smol, calibration=["none", "batch"])
+    counts = table.groupby("calibration")["correct"].sum()
+    expected = f"{counts['none']} of 30 right, and {counts['batch']} with batch."
+    assert said("like_commonsense_qa") == expected
+    log = pd.read_json(data_path("harness", "like_mmlu.jsonl"), lines=True)
+    scores = pd.DataFrame([[float(score) for score, _ in row] for row in log["filtered_resps"]])
+    right = ((scores - scores.mean()).idxmax(axis=1) == log["target"]).sum()
+    assert said("like_mmlu").endswith(f"and {right} with batch.") and scores.shape[1] == 4
+    assert "no baseline" in said("like_arc")
+    theirs = pd.read_json(HARNESS, lines=True)["acc_mutual_info"].sum()
+    assert said("sample_choices").endswith(f"and {theirs} with no_context.")
+    log.assign(target=1).to_json(tmp_path / "log.jsonl", orient="records", lines=True)
+    assert "cannot grade it" in lesson.calibrate_log(tmp_path / "log.jsonl")
 
 
 def test_another_tools_file_is_not_taken_for_damaged_results():
@@ -50,16 +72,17 @@ def test_another_tools_file_is_not_taken_for_damaged_results():
 
 
 @pytest.mark.parametrize("part", ["texts", "letters", "pairs", "llmbar"])
-def test_the_notebooks_functions_give_the_recorded_scores(lesson, mirror, part):
+def test_choose_gives_the_recorded_scores(smol, mirror, part):
     found = recorded("smollm2-135m")[part]
-    rows = {
-        one.row: one for one in (script.llmbar if part == "llmbar" else script.commonsense_qa)()
-    }
-    some = [rows[row] for row in found["rows"][1:4]]
-    table = pd.DataFrame(map(script.as_pair, some) if part == "pairs" else some)
-    table = table.rename(columns={"text": "question"})
-    prompt = lesson.letter_prompt if part == "letters" else lesson.judge_prompt
-    ours = lesson.score_texts(table) if part == "texts" else lesson.score_letters(table, prompt)
+    table = script.llmbar() if part == "llmbar" else script.commonsense_qa()
+    table = table.loc[found["rows"][1:4]]
+    table = script.as_pairs(table) if part == "pairs" else table
+    wording = {} if part == "letters" else {"template": "judge"}
+    if part == "texts":
+        ours = script.record_texts(smol, table)
+    else:
+        ours = script.record_letters(smol, table, wording)
+    assert ours.keys() == found.keys()
     for name, values in ours.items():
         whole = name == "content_free" and part != "texts"
         np.testing.assert_allclose(values, found[name] if whole else found[name][1:4], atol=2e-3)
@@ -67,42 +90,16 @@ def test_the_notebooks_functions_give_the_recorded_scores(lesson, mirror, part):
 
 def test_both_models_have_the_same_rows_and_none_of_them_chose_a_prompt(mirror):
     small, large = recorded("smollm2-135m"), recorded("smollm2-1.7b-instruct")
-    tuning = {one.row for one in script.commonsense_qa()[-script.TUNING :]}
+    tuning = set(script.commonsense_qa().index[-script.TUNING :])
     for part, count in {"texts": 300, "letters": 300, "pairs": 200, "llmbar": 100}.items():
         assert small[part]["rows"] == large[part]["rows"] and len(set(small[part]["rows"])) == count
         assert part == "llmbar" or not tuning & set(small[part]["rows"])
 
 
-def test_each_method_removes_the_bias_that_it_is_meant_to(lesson):
-    """A model that knows every answer, but likes A more than it likes the truth."""
-    right, bias = np.arange(40) % 4, np.array([3.0, 0, 1, 0])
-    places = (right[:, None] + np.arange(4)) % 4
-    found = {"scores": np.eye(4)[places] * 2 + bias, "content_free": bias, "right": right}
-    answers = lesson.answers(found)
-    assert answers.pop("none")[:, [0, 1, 3]].max() == 0
-    for name, picked in answers.items():
-        assert (picked == np.arange(4)).all(), name
-    rules = lesson.letter_rules(found)
-    for name in ("N/A", "batch", "PriDe", "all rotations"):
-        np.testing.assert_allclose(softmax(rules[name], axis=2), softmax(np.eye(4)[places] * 2, 2))
-
-
-def test_only_rotations_remove_a_bias_that_differs_by_question(lesson):
-    right, leans = np.arange(40) % 2, np.repeat([4.0, -4.0], 20)[:, None, None] * [1, 0]
-    scores = np.eye(2)[(right[:, None] + np.arange(2)) % 2] + leans
-    marks = lesson.letter_marks({"scores": scores, "content_free": np.zeros(2), "right": right})
-    assert marks.mean().tolist()[:3] == [0.5] * 3 and marks["all rotations"].mean() == 1
-
-
-def test_an_interval_is_paired_and_needs_enough_rows(lesson):
-    marks = pd.DataFrame({"none": [0.0, 0, 1, 1], "same": [0.0, 0, 1, 1], "more": [1.0, 0, 1, 1]})
-    table = lesson.compare({"many": pd.concat([marks] * 25), "few": marks})
-    assert table.loc["many"].to_numpy().tolist() == [
-        ["50.0%", "", ""],
-        ["50.0%", "+0.0", "+0.0 to +0.0"],
-        ["75.0%", "+25.0", "+16.5 to +33.5"],  # 1.96 * (0.25 * 0.75 / 99) ** 0.5 is 0.085
-    ]
-    assert table.loc["few"].loc["more"].tolist() == ["75.0%", "+25.0", ""]
+def test_two_listed_tokens_with_one_text_add_up(lesson):
+    top = [{"token": t, "logprob": np.log(p)} for t, p in (("A", 0.8), ("B", 0.15), ("A", 0.01))]
+    low, high = lesson.bounds(top, [*"ABC"])
+    assert list(low) == pytest.approx([0.81, 0.15, 0]) and high["C"] == pytest.approx(0.01)
 
 
 def test_a_label_that_an_api_leaves_out_never_decides_an_answer_unseen(lesson):
@@ -117,35 +114,15 @@ def test_a_label_that_an_api_leaves_out_never_decides_an_answer_unseen(lesson):
     assert 50 < outcomes.count("undecided") < 250
 
 
-def test_a_readers_table_may_be_untidy():
-    table = pd.DataFrame({"Answer ": ["b"], "B": [4], "a": ["None"], "Question": ["2 + 2? "]})
-    assert as_questions(table).to_numpy().tolist() == [["2 + 2?", ["None", "4"], 1]]
-
-
-@pytest.mark.parametrize(
-    "change, message",
-    [
-        ({"D": ["x", "y"]}, "just the columns question, A, B"),
-        ({"Option C": ["x", "y"]}, "just the columns .* OPTION C"),
-        ({"answer": ["A", "C"]}, "Row 2 has .* not one of A, B"),
-        ({"B": [None, "y"]}, "Row 1 has an empty cell"),
-    ],
-)
-def test_a_mistake_in_a_readers_table_is_named(change, message):
-    table = {"question": ["One?", "Two?"], "A": ["a", "b"], "B": ["c", "d"], "answer": ["A", "B"]}
-    with pytest.raises(CalibkitError, match=message):
-        as_questions(pd.DataFrame(table | change))
-
-
 def test_the_readmes_line_has_the_recorded_accuracies(lesson):
-    def means(name, part, marks):
-        return marks({key: np.array(one) for key, one in recorded(name)[part].items()}).mean()
+    def means(name, part):
+        table = lesson.recorded(name, part)
+        marked = table if part == "texts" else lesson.over_orders(table)
+        return compare(marked).set_index("calibration")["mean"]
 
-    texts = means("smollm2-135m", "texts", lesson.text_marks)
-    letters, judge = (
-        means("smollm2-1.7b-instruct", part, lesson.letter_marks) for part in ("letters", "pairs")
-    )
-    shares = [texts["none"], texts["minus N/A"], judge["none"], judge["N/A"], letters["none"]]
-    shares += [letters["all rotations"], judge["all rotations"]]
+    texts = means("SmolLM2-135M", "texts")
+    letters, judge = (means("SmolLM2-1.7B-Instruct", part) for part in ("letters", "pairs"))
+    shares = [texts["none"], texts["contextual"], judge["none"], judge["contextual"]]
+    shares += [letters["none"], letters["all_orders"], judge["all_orders"]]
     line = re.search(r"\[In multiple choice\].*", (ROOT / "README.md").read_text("utf-8"))[0]
     assert re.findall(r"\d+%", line) == [f"{share:.0%}" for share in shares]

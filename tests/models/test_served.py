@@ -9,6 +9,7 @@ import traceback
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import log_softmax
 
@@ -17,6 +18,7 @@ from calibkit import (
     CalibkitWarning,
     FewShotClassifier,
     FewShotGenerator,
+    choose,
     load_model,
     load_results,
     load_task,
@@ -48,6 +50,17 @@ def weights(tmp_path_factory, gpt2):
 def llama(weights):
     with llama_server(weights) as address:
         yield address
+
+
+@pytest.mark.parametrize("by", ["letter", "text"])
+def test_llama_server_answers_multiple_choice_as_the_local_model_does(llama, gpt2, by):
+    questions = pd.DataFrame({"question": ["What barks?"], "A": "a cat", "B": "a dog", "C": "hens"})
+    methods = ["none", "contextual", "all_orders" if by == "letter" else "per_character"]
+    served, local = (
+        np.stack(choose(questions, model, by=by, calibration=methods, progress=False)["proba"])
+        for model in (load_model("gpt2", base_url=llama), gpt2)
+    )
+    np.testing.assert_allclose(served, local, atol=0.01)
 
 
 def test_llama_server_as_a_router_gives_the_same_scores_and_the_models_window(weights, gpt2):

@@ -12,7 +12,7 @@ from calibkit import cli, load_task, read_table
 from calibkit.tables import write_table
 from tests.parts import ROOT, save_tiny
 
-PAGES = ["interface", "comparing", "own-data", "methods", "models", "development"]
+PAGES = ["interface", "comparing", "choices", "own-data", "methods", "models", "development"]
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])

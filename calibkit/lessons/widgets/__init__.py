@@ -8,7 +8,6 @@ from calibkit.lessons.widgets.explorables import (
     Explorable,
     calibrated_threshold,
     every_prompt,
-    moving_answer,
     shift,
 )
 from calibkit.lessons.widgets.lab import PromptLab
@@ -22,6 +21,5 @@ __all__ = [
     "calibrated_threshold",
     "every_prompt",
     "menu",
-    "moving_answer",
     "shift",
 ]

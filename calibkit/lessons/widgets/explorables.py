@@ -1,11 +1,9 @@
 """Explorables: recorded scores, drawn in the browser. Python computes, and the scripts count."""
 
 import json
-from collections.abc import Mapping
 from functools import partial
 from html import escape
 from pathlib import Path
-from string import ascii_uppercase
 from typing import Any
 
 import anywidget
@@ -16,10 +14,9 @@ import traitlets
 from calibkit.errors import CalibkitError
 from calibkit.experiments import Run
 from calibkit.experiments.conditions import check_alike
-from calibkit.experiments.metrics import Array
 from calibkit.experiments.summary import pair_of, source_of
 from calibkit.lessons import findings, plots
-from calibkit.lessons.chart import AFTER, BEFORE, GREY, INK, Chart, finish, panel, panels
+from calibkit.lessons.chart import AFTER, BEFORE, GREY, INK, Chart, finish, panels
 from calibkit.lessons.widgets.panel import with_still
 
 SCRIPTS = Path(__file__).with_name("js")
@@ -129,29 +126,6 @@ def calibrated_threshold(patterns: pd.DataFrame) -> Any:
     cuts = {"Cut at one half": 0.5, "At the content-free input": run["content_free"][0]}
     still = plots.piles(*rows, cuts, data["classes"], _shown(data), (BEFORE, AFTER))
     return Explorable("threshold", data, still)
-
-
-def moving_answer(answers: Mapping[str, Array], source: str) -> Any:
-    """Move the right answer between letters, and switch the method.
-
-    For each method, `answers` has the letter picked, by question and by the right answer's place.
-    """
-    plain = next(iter(answers.values()))
-    letters = [*ascii_uppercase[: plain.shape[1]]]
-    start = int((plain == range(len(letters))).mean(axis=0).argmin())
-    data = {
-        "question": "Does the model follow the right answer from letter to letter?",
-        "hint": "Click another letter and watch which dots follow. Then switch the method.",
-        "source": f"{source}. We chose to open on the letter at which it does worst.",
-        "letters": letters,
-        "start": start,
-        "answers": {name: picked.T.tolist() for name, picked in answers.items()},
-    }
-    ax, counts = panel(3), np.bincount(plain[:, start], minlength=len(letters))
-    colours = [BEFORE if letter == letters[start] else GREY for letter in letters]
-    ax.bar_label(ax.bar(letters, counts, color=colours))
-    title = f"The model's answers when the right one is always {letters[start]}"
-    return Explorable("letters", data, finish(ax, title, source, x="Its answer", y="Questions"))
 
 
 def _shown(data: Data) -> str:

@@ -92,6 +92,15 @@ class LocalModel:
         """log P(continuation | context) over all its tokens, a row for each context."""
         return self._score(contexts, as_strings(continuations, required=True), self._sum)[0]
 
+    def log_probs_by_row(self, rows: Sequence[tuple[str, Sequence[str]]]) -> list[Scores]:
+        """Score contexts that each have continuations of their own, in the same passes."""
+        lead, requests = self.chat.lead if self.chat else "", []
+        for context, endings in rows:
+            given = as_contexts(self, [context])
+            requests += self.encoder.requests(given, after_lead(lead, endings))
+        totals = (total for total, _ in self._each(requests, 1, self._sum))
+        return [np.array([next(totals) for _ in endings]) for _, endings in rows]
+
     def log_probs_and_states(
         self, contexts: Sequence[str], continuations: Sequence[str], before: str, after: str
     ) -> tuple[Scores, States, States]:

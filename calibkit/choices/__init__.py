@@ -21,8 +21,10 @@ TEMPLATES = {
     "Which answer is better, A or B?\nThe better one is Answer {label}",
 }
 JUDGE_EXAMPLES = (
-    Question(0, "", "Which animal barks?", ["a trout", "a dog"], 1),
-    Question(1, "", "What do you use to unlock a door?", ["a key", "a pillow"], 0),
+    Question(0, "The judge's example", "Which animal barks?", ["a trout", "a dog"], 1),
+    Question(
+        1, "The judge's example", "What do you use to unlock a door?", ["a key", "a pillow"], 0
+    ),
 )
 
 

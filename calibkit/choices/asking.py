@@ -133,8 +133,8 @@ class Asker:
         if shown not in ([{"options"}, set(lettered)] if self.by == "letter" else [set()]):
             raise CalibkitError(
                 f"{one.where} has the options {some(list(lettered))}, but the template shows "
-                f"{some(sorted(shown)) or 'none'}: by letter it needs {{options}} or a field for "
-                "each letter, and by text only {question}."
+                f"{some(sorted(shown)) or 'none'}. Besides {{question}}, a template may only have "
+                '{options} or a field for each letter, and with by="text" it has neither.'
             )
         listed = "\n".join(f"{letter}. {option}" for letter, option in lettered.items())
         return lettered | {"question": one.text, "options": listed}

@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from calibkit.errors import CalibkitError, some
+from calibkit.errors import CalibkitError, counted, some, warn
 from calibkit.files import PathLike
 from calibkit.tables.table import Table, as_cell
 
 _OPTION_COLUMN = re.compile(r"(?![A-Z]+S$)(?:(?:OPTION|CHOICE|ANSWER)[ _]?)?([A-Z])")
+_UNUSED = re.compile(r"PASSAGE|CONTEXT|ARTICLE|PARAGRAPH|CORRECT|WINNER|ANSWER.")
 _OF_THE_OTHERS = re.compile(
-    r"(?i)\W*(all|none|both|neither|either|any|each|some|one|two|more than one) (of )?(the )?"
-    r"(above|below|these|those|them|preceding|foregoing|previous|others|options|choices|answers)\b"
+    r"(both|neither)$|(all|none|both) (are|is) (correct|true)|(both|neither|options) \d (and|nor)"
+    r"|(all|none|both|neither|either|any|each|some|one|two|more than one) (of )?(the )?(above|below"
+    r"|these|those|them|preceding|foregoing|previous|others|options|choices|answers|first two)\b"
 )
 _AROUND_LETTERS = re.compile(
     "both|neither|either|only|and|or|nor|but|not|options?|answers?|are|is|correct|true|same|as"
@@ -63,12 +65,18 @@ def read_questions(source: PathLike | pd.DataFrame) -> list[Question]:
         labels, places = list(range(len(texts))), [table.at([line]) for line in table.lines]
     else:
         labels, places = list(frame.index), [f"The DataFrame, row {one!r}" for one in frame.index]
-    return list(map(_checked, labels, places, texts, options, answers))
+    questions = list(map(_checked, labels, places, texts, options, answers))
+    if twice := [one.where for one in questions if len(set(one.options)) < len(one.options)]:
+        warn(
+            f"In {counted(len(twice), 'question')}, an option stands twice ({some(twice, 1)}). "
+            "If it only fills a cell, leave that cell blank."
+        )
+    return questions
 
 
 def _columns(table: Table) -> dict[str, int]:
     """Find the columns that hold the questions, by their names in capitals. Others are ignored."""
-    names = [name.strip().upper() for name in table.header]
+    names = [name.strip("().: ").upper().replace("CHOICES", "OPTIONS") for name in table.header]
     names = [match[1] if (match := _OPTION_COLUMN.fullmatch(name)) else name for name in names]
     ours = [name for name in names if re.fullmatch(r"(QUESTION|OPTIONS|ANSWER|[A-Z])(_\d)?", name)]
     letters = sorted(name for name in ours if len(name) == 1)
@@ -81,6 +89,11 @@ def _columns(table: Table) -> dict[str, int]:
     for column in (one for after in table.spill.values() for one in after):
         line = next(n for n, cell in zip(table.lines, table.column(column), strict=True) if cell)
         raise CalibkitError(f"{table.at([line])} has too many cells, so put its texts in quotes.")
+    if unused := [name.lower() for name in names if _UNUSED.search(name)]:
+        warn(
+            f"{table.name}: {some(unused)} is not used. A passage belongs in the column question, "
+            "and the right letter in the column answer."
+        )
     return {name: names.index(name) for name in ours}
 
 
@@ -100,6 +113,10 @@ def _checked(label: Any, where: str, text: str, given: Sequence[str], answer: st
     while len(given) > 2 and options and not options[-1].strip():
         options.pop()
     letters, answer = [*LETTERS[: len(options)]], answer.strip("(). ")
+    # Options that begin "A. ", "B. " and so on would take those letters along when rotated.
+    marks = [re.match(rf"(?i)\(?{a}[.):]\s+", b) for a, b in zip(letters, options, strict=False)]
+    if all(marks):
+        options = [mark.string[mark.end() :] for mark in marks if mark] + options[26:]
     faults = {
         "has no question": not text.strip(),
         "needs from 2 to 26 options, in their columns or as a list": not 2 <= len(options) <= 26,

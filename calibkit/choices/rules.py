@@ -15,7 +15,7 @@ METHODS = {
     "letter": ("none", "contextual", "batch", "pride", "all_orders"),
     "text": ("none", "per_character", "contextual", "no_context"),
 }
-PRIDE_ONE_IN, FEWEST_FOR_BATCH = 20, 10
+PRIDE_ONE_IN, FEWEST_QUESTIONS = 20, 10
 
 
 class Scored(NamedTuple):
@@ -59,10 +59,11 @@ def answers(scored: Sequence[Scored], methods: Iterable[str], by: str, model: st
 
 def _shared_bias(method: str, group: list[Scored]) -> Array:
     """Measure the letters' bias on questions with one number of options, if the method does so."""
-    count = group[0].log_probs.shape[1]
-    if method == "batch" and len(group) >= FEWEST_FOR_BATCH:
+    count, enough = group[0].log_probs.shape[1], len(group) >= FEWEST_QUESTIONS
+    few = for_pride([one.log_probs for one in group if one.may_rotate])
+    if method == "batch" and enough:
         return np.asarray(np.mean([one.log_probs[0] for one in group], axis=0))
-    if method == "pride" and (few := for_pride([one.log_probs for one in group if one.may_rotate])):
+    if method == "pride" and enough and few:
         # Over a question's rotations its content cancels (Zheng et al. 2024, section 3).
         return np.asarray(np.log(softmax(np.mean(few, axis=1), axis=1).mean(axis=0)))
     if method in ("batch", "pride"):

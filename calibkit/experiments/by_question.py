@@ -16,7 +16,7 @@ def compare_questions(table: pd.DataFrame, baseline: str, by: str) -> pd.DataFra
     if (marked := table.dropna(subset="correct")).empty:
         raise CalibkitError("No question has a right answer. Give choose the column answer.")
     if baseline not in set(marked[by]):
-        raise unknown("baseline", baseline, marked[by].unique(), f", or another by= than {by!r}")
+        raise unknown("baseline", baseline, marked[by].unique(), ", as the second argument")
     labels = [name for name in ("task", "model", "format", "calibration") if name in table]
     same = [name for name in (*labels, "question", "key") if name != by]
     for question in marked[marked.duplicated([by, *same])]["question"]:
@@ -30,7 +30,7 @@ def compare_questions(table: pd.DataFrame, baseline: str, by: str) -> pd.DataFra
         for question in mine[mine["base"].isna()]["question"]:
             raise CalibkitError(
                 f"The baseline {baseline!r} has no answer to the question {question!r} of "
-                f"{some(names)}. Ask both the same questions, with the same options."
+                f"{some(names)}. Give both the same questions, options and `calibration`."
             )
         ours, theirs = (mine[name].to_numpy(dtype=float) for name in ("correct", "base"))
         value, is_base = _mean(ours, (0, 1)), mine[by].iloc[0] == baseline

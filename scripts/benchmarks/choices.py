@@ -32,7 +32,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, CALIBKIT_CACHE=empty):
             ours, table = timed(partial(choose, questions, cold(model), **options))
         shown = "".join(
-            f"{query(row, by)}{endings(row, by)[LETTERS.index(row.answer)]}\n\n"
+            f"{query(row, by)}{endings(row, by)[LETTERS.index(str(row.answer))]}\n\n"
             for row in examples.itertuples()
         )
         requests = [

@@ -138,10 +138,11 @@ def test_only_all_orders_removes_a_bias_that_differs_by_question():
     assert list(compare(table)["mean"]) == [0.5, 0.5, 0.5, 0.75, 1]
 
 
-def test_batch_does_not_measure_a_bias_on_a_few_questions():
+@pytest.mark.parametrize("method", ["batch", "pride"])
+def test_a_bias_is_not_measured_on_a_few_questions(method):
     few = knowing(4, np.zeros(4)) + knowing(3, np.zeros(3))[1:2]
     with pytest.warns(CalibkitWarning, match="the 1 question with 3 options uncorrected"):
-        assert rules.answers(few, ["batch"], "letter", "")["correct"].all()
+        assert rules.answers(few, [method], "letter", "")["correct"].all()
 
 
 @given(st.integers(0, 4))
@@ -200,7 +201,7 @@ def test_a_question_too_long_for_the_window_is_refused_before_any_is_scored(tmp_
         ({"template": "Q: {text}"}, "or have {question}"),
         ({"template": "{question}"}, "row 'w' has the options A, B, but the template shows none"),
         ({"template": "{question} {A} {B}"}, "row 'x' has the options A, B, C, but .* shows A, B"),
-        ({"template": "{question} {options}", "by": "text"}, "by text only {question}"),
+        ({"template": "{question} {options}", "by": "text"}, 'with by="text" it has neither'),
         ({"examples": EXAMPLES.drop(columns="answer")}, "is an example, so it needs an answer"),
         ({"examples": QUESTIONS[1:2]}, "row 'x' is also an example"),
     ],

@@ -36,6 +36,26 @@ def test_headers_answers_and_numbers_may_be_untidy():
     assert found == [("Hm?", ["x", "4", "6"], 1), ("Hm?", ["y", "5"], 0)]
 
 
+def test_options_lose_letters_that_they_carry_already():
+    table = pd.DataFrame({"question": "Hm?", "choices": [["A. x", "(b) y"], ["A. Lincoln", "y"]]})
+    assert [options for _, options, _ in read(table)] == [["x", "y"], ["A. Lincoln", "y"]]
+    dotted = pd.DataFrame({"question": ["Hm?"], "A": "x", "(B)": "y", "C.": "z"})
+    assert read(dotted)[0][1] == ["x", "y", "z"]
+
+
+@pytest.mark.parametrize(
+    "more, message",
+    [
+        ({"Passage": "Long."}, "passage is not used"),
+        ({"Correct answer": "A"}, "correct answer is not used"),
+        ({"C": "-", "D": "-"}, "In 1 question, an option stands twice"),
+    ],
+)
+def test_what_may_be_a_slip_gets_a_warning(more, message):
+    with pytest.warns(CalibkitWarning, match=message):
+        read(pd.DataFrame({"question": ["Hm?"], "A": "x", "B": "y"} | more))
+
+
 def test_a_pair_keeps_an_empty_reply_and_a_list_keeps_its_spaces():
     pairs = pd.DataFrame({"question": "Hm?", "A": ["x", None], "B": [None, "y"], "answer": "B"})
     assert read(pairs) == [("Hm?", ["x", ""], 1), ("Hm?", ["", "y"], 1)]
@@ -81,6 +101,7 @@ def test_an_option_that_speaks_of_the_others_is_told_from_one_that_does_not():
         "All the above",
         "Options a or b",
     ]
+    speaking += ["Both", "Neither.", "All are correct", "Both 1 and 2", "Either of the first two"]
     plain = ["None", "above the door", "A", "Vitamin A and C", "a + b", "X and Y", "I and II only"]
     assert all(map(refers, speaking)) and not any(map(refers, plain))
 

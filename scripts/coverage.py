@@ -10,6 +10,7 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from scipy.special import logsumexp, softmax
 from sklearn.metrics import f1_score
 
@@ -116,6 +117,14 @@ def covered(
     }
 
 
+def checked(name: str, tasks: list[Population], sets: int) -> list[dict[str, object]]:
+    results, rows = trials(tasks, sets, TRIALS), []
+    for metric, statistic in product(METRICS, STATISTICS if sets >= 5 else ["mean"]):
+        row = {"population": name, "sets": sets, "metric": metric, "statistic": statistic}
+        rows.append(row | covered(results, tasks, metric, statistic))
+    return rows
+
+
 def main() -> None:
     worlds = {
         "large shifts": [simulated(2, 0.8)],
@@ -124,13 +133,10 @@ def main() -> None:
         "360M's patterns": [recorded("smollm2-360m/patterns")],
     }
     worlds["all four, pooled"] = [one for (one,) in worlds.values()]
-    rows = []
-    for (name, tasks), sets in product(worlds.items(), SETS):
-        results = trials(tasks, sets, TRIALS)
-        for metric, statistic in product(METRICS, STATISTICS if sets >= 5 else ["mean"]):
-            row = {"population": name, "sets": sets, "metric": metric, "statistic": statistic}
-            rows.append(row | covered(results, tasks, metric, statistic))
-            print(*rows[-1].values(), flush=True)
+    jobs = [
+        delayed(checked)(*world, sets) for sets in SETS[::-1] for world in [*worlds.items()][::-1]
+    ]
+    rows = [row for found in Parallel(n_jobs=-1, verbose=10)(jobs)[::-1] for row in found]
     with replacing(data_path("results", "coverage.csv")) as scratch:
         pd.DataFrame(rows).to_csv(scratch, index=False)
 

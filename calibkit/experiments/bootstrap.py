@@ -10,11 +10,11 @@ from scipy import stats
 RESAMPLES = 1000
 Array = NDArray[Any]
 
-FREEDOM = {"mean": (0.65, 1), "worst": (1, 0.5), "spread": (0.6, 0.5)}
-"""For each statistic, a and b that cut Student's degrees of freedom d down to a·d^b.
+CAUTION = {"mean": 3, "worst": 25, "spread": 60}
+"""With k example sets in all, the sets' margin is multiplied by 1 + caution / k.
 
-Now and then a set of examples fails badly, so the full number gives intervals that miss too often.
-`make coverage` checks these values.
+Now and then a set fails badly, and a few sets may include none that does. That matters least for
+the mean. `make coverage` checks these values.
 """
 
 
@@ -78,8 +78,8 @@ def estimate(
     # A bootstrap of few sets is too narrow, so use Student's t, with Welch's degrees of freedom.
     variances = np.array([np.var(part.by_sets[1:]) for part in drawn]) * sets / (sets - 1)
     freedom = variances.sum() ** 2 / np.sum(variances**2 / (sets - 1)) if variances.any() else 1
-    share, power = FREEDOM[statistic]
-    of_sets = stats.t.ppf(0.975, share * freedom**power) * np.sqrt(variances.sum())
+    of_sets = stats.t.ppf(0.975, freedom) * np.sqrt(variances.sum())
+    of_sets *= 1 + CAUTION[statistic] / (sets.sum() or 1)
     of_rows = stats.norm.ppf(0.975) * np.sqrt(sum(np.var(part.by_rows[1:]) for part in parts))
     # Resampling cannot draw a kind of row that the test set lacks. Up to 3 / n may be of that kind.
     unseen = 3 / sum(part.rows for part in parts)

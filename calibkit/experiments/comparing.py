@@ -74,7 +74,7 @@ def compare(
     >>> table[["calibration", "mean", "difference", "low", "high"]].round(2)
       calibration  mean  difference   low  high
     0        none  0.47        0.00  0.00  0.00
-    1  contextual  0.57        0.09  0.03  0.16
+    1  contextual  0.57        0.09  0.02  0.17
     """
     pooled = [] if pool is None else listed(pool)
     given = [("by", by), ("metric", metric), ("statistic", statistic)]
@@ -185,8 +185,6 @@ class _Scores:
             # Resampling cannot find a worse set than those that were tried. So a worst case is
             # given the uncertainty of a single set, which is √k times that of the mean of k.
             by_sets = np.sqrt(len(seeds)) * self.statistic(name, self.scores[:1], weights, "seed")
-        if name != "mean" and not by_seed and self.metric != "accuracy":
-            by_sets = 2 * by_sets  # a set that fails takes these metrics further than accuracy
         return Resampled(self.statistic(name, self.scores), by_sets, len(self.rows), len(seeds))
 
     def statistic(self, name: str, scores: Array, weights: Any = 1.0, *within: str) -> Array:

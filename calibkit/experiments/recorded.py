@@ -183,7 +183,7 @@ def _topic(task: Task, plan: Design) -> str:
     """Name the file that takes a task's runs."""
     if task.name.startswith("sample_"):
         return "samples"
-    if plan.formats == ["whole_words"]:
+    if task.name == "dbpedia" and plan.formats != ["default"]:
         return "label_words"
     if plan.formats != ["default"]:
         return "lama_formats" if task.name == "lama" else "formats"

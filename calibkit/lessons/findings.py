@@ -12,7 +12,7 @@ from wordfreq import zipf_frequency
 from calibkit.calibration import MissingEvidence, few_shot_methods
 from calibkit.experiments import Run, load_recorded, metrics, to_frame
 from calibkit.experiments.conditions import check_alike
-from calibkit.experiments.metrics import Array, weighted_f1
+from calibkit.experiments.metrics import Array
 from calibkit.experiments.summary import pair_of
 from calibkit.files import data_path
 from calibkit.lessons.biases import word_table
@@ -195,14 +195,12 @@ def load_leaderboard() -> pd.DataFrame:
         told.append(to_frame([run], WITH_MIX, dict(zip(run.classes, mix, strict=True))))
     board = pd.concat([runs, large, *told], ignore_index=True)
     negative = board["task"].replace("sst2", "sst2_negative_50").str.extract(r"negative_(\d+)")[0]
-    pairs = zip(board["gold"], board["predicted"], strict=True)
     return board.assign(
         model=board["model"].map(model_name),
         calibration=board["calibration"].where(
             board["class_prior"] == "", board["calibration"] + ", told the mix"
         ),
         negative=negative.astype(float),
-        macro_f1=[weighted_f1(gold, said, np.ones((1, len(gold))))[0] for gold, said in pairs],
     )
 
 

@@ -171,8 +171,9 @@ def check_strays(table: Table, labels: Sequence[str], named: Collection[str]) ->
     """Refuse a label that looks like a slip for another, unless it is `named` as a class."""
     keys = {cell: canonical(cell) for cell in set(labels)}
     counts = Counter(keys[cell] for cell in labels)
+    candidates = sorted({*named, *dict(counts.most_common(MAX_CLASSES))})
     for stray in sorted(counts.keys() - set(named), key=counts.__getitem__)[:MAX_CLASSES]:
-        for usual in sorted({*named, *dict(counts.most_common(MAX_CLASSES))} - {stray}):
+        for usual in (one for one in candidates if one != stray):
             rare = counts[stray] <= 2 and (usual in named or counts[usual] > 2 * counts[stray])
             if (rare or _letters(stray) == _letters(usual)) and _alike(stray, usual):
                 rows = zip(table.lines, labels, strict=True)

@@ -18,16 +18,18 @@ RUNS = {
     "smollm2-135m/orders": 10 * 24,
     "smollm2-135m/formats": 15 * 10,
     "smollm2-135m/patterns": 16 * 10,
-    "smollm2-135m/label_words": 1 + 3,
+    "smollm2-135m/label_words": 14 + 3,
+    "gpt2/label_words": 14,
     "smollm2-135m/content_free": 5 + 1,
     "smollm2-135m/samples": 16 * 4 + 6 * 2 + 15 * 5,
-    "smollm2-135m/lama_formats": 28,
+    "smollm2-135m/lama_formats": 28 * 3,
     "smollm2-135m/classes": 6 * (1 + 4 * 5),
     "smollm2-135m/open_answers": 5 * (1 + 4 * 5),
     "gpt2/classes": 6 * (1 + 4 * 3),
     "gpt2/open_answers": 5 * (1 + 4 * 3),
     "gpt2-medium/classes": 6 * (1 + 3 * 3),
-    "gpt2-large/classes": 3 * (1 + 3 * 3),
+    "gpt2-medium/open_answers": 5 * (1 + 3 * 3),
+    "gpt2-large/classes": 4 * (1 + 3 * 3) + 4,  # RTE is begun, and `make gpt2-family` goes on
     "gpt2/leaderboard": 13 * 3,
     "smollm2-360m/orders": 10 * 24,
     "smollm2-360m/patterns": 16 * 10,
@@ -36,7 +38,6 @@ RUNS = {
     "smollm2-360m/leaderboard": 13 * 3,
     "smollm2-1.7b/classes": 4 * 2,
     "smollm2-135m-instruct/patterns": 4 * 3,
-    "smollm2-135m-instruct/label_words": 1,
 }
 
 

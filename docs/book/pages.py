@@ -80,10 +80,9 @@ def front_explorable() -> str:
 
 def write_explorables(app: Any, error: Exception | None) -> None:
     """Write one script that draws every explorable of a page, and its style."""
-    kinds = ",\n".join(
-        f"{name}: (() => {{\n{script(name)}\nreturn draw;\n}})()"
-        for name in ("dots", "shift", "threshold", "letters")
-    )
+    files = sorted(SCRIPTS.glob("*.js"))
+    names = [file.stem for file in files if "function draw(" in file.read_text("utf-8")]
+    kinds = ",\n".join(f"{name}: (() => {{\n{script(name)}\nreturn draw;\n}})()" for name in names)
     start = """addEventListener("DOMContentLoaded", () => {
   for (const place of document.querySelectorAll("[data-explorable]"))
     EXPLORABLES[place.dataset.explorable](place, JSON.parse(place.dataset.json));

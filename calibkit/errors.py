@@ -1,5 +1,6 @@
 """What calibkit raises and warns."""
 
+import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -39,6 +40,14 @@ def warn(message: str | None) -> None:
     """Give a `CalibkitWarning`, if there is a message."""
     if message:
         warnings.warn(message, CalibkitWarning, stacklevel=3)
+
+
+def note_stream() -> Any:
+    """Give the stream for notes of progress. That is standard error, except in a notebook.
+
+    A notebook shows standard error on the red background of a failure.
+    """
+    return sys.stdout if type(sys.stderr).__module__ == "ipykernel.iostream" else sys.stderr
 
 
 def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> CalibkitError:

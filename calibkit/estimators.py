@@ -1,7 +1,6 @@
 """The scikit-learn estimators: `fit` writes a prompt and measures its bias, `predict` uses it."""
 
 import copy
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -18,7 +17,7 @@ from calibkit.calibration import Calibration, ClassPrior, Proba, choose, prior_s
 from calibkit.calibration.contextual import content_free_proba
 from calibkit.calibration.evidence import sample_of
 from calibkit.defaults import DEFAULT_MODEL
-from calibkit.errors import CalibkitError, some, unknown, warn, whole_number
+from calibkit.errors import CalibkitError, note_stream, some, unknown, warn, whole_number
 from calibkit.files import PathLike
 from calibkit.models import Model, as_model, require_generation
 from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt, Text
@@ -172,7 +171,7 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
             method, model, prompt, given, shots=self.shots, seed=seed, show_all=True
         )
         if choice := plan.explain():
-            print(choice, file=sys.stderr)
+            print(choice, file=note_stream())
         texts = rows.unlabelled(prompt, unlabeled) or [text for text, _ in plan.further]
         return self._follow(plan, classes, texts, [text for text, _ in plan.prompt.examples])
 

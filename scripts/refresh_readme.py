@@ -1,9 +1,11 @@
 """Remake the README's table and figure, and the docs' tables of methods."""
 
+import base64
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
@@ -12,7 +14,7 @@ from calibkit.calibration import METHODS, Evidence
 from calibkit.calibration.contextual import Divide
 from calibkit.experiments import compare, load_recorded
 from calibkit.files import data_path, replacing
-from calibkit.lessons import chart, findings, paper
+from calibkit.lessons import findings, paper
 from calibkit.published import footnotes, published
 
 ROOT = Path(__file__).parents[1]
@@ -21,7 +23,8 @@ ROOT = Path(__file__).parents[1]
 GRID = (
     *("smollm2-135m/classes", "smollm2-135m/open_answers"),
     *("smollm2-360m/classes", "smollm2-360m/open_answers", "smollm2-1.7b/classes"),
-    *("gpt2/classes", "gpt2/open_answers"),
+    *("gpt2/classes", "gpt2/open_answers", "gpt2-medium/classes", "gpt2-medium/open_answers"),
+    "gpt2-large/classes",
 )
 NEEDS = {
     "random_words": "unlabelled texts",
@@ -55,33 +58,27 @@ def results() -> str:
 
 
 def headline() -> str:
-    cells = compare(load_grid()).query("calibration == 'contextual'")
-    gain, means = cells["difference"], 100 * cells.groupby("model")["difference"].mean()
+    grid, shared = load_grid(), "task in @findings.FOUR and shots == 4"
+    means = pd.concat([compare(grid), published("gpt2-xl")]).query(shared)
+    means = 100 * means.pivot_table("mean", "model", "calibration")
+    ours = (means["contextual"] - means["none"]).drop("gpt2-xl")
+    change = means.apply("from {0[none]:.0f}% to {0[contextual]:.0f}%".format, axis=1)
+    gain = compare(grid).query("calibration == 'contextual'")["difference"]
     return (
-        f"Over the paper's tasks, calibration raises the mean accuracy of each of our {len(means)} "
-        f"models, by {means.min():.1f} to {means.max():.1f} points. Of the {len(cells)} "
-        f"combinations of model, task and number of shots, it wins in {(gain > 0).sum()} and loses "
-        f"in {(gain < 0).sum()}."
+        f"On the four tasks of the figure, calibration raises the mean accuracy of each of our "
+        f"{len(ours)} models, by {ours.min():.0f} to {ours.max():.0f} points. GPT-2 large goes "
+        f"{change['gpt2-large']}, close to the paper's GPT-2 XL, which goes {change['gpt2-xl']}.\n"
+        "Over all the paper's tasks it gains less, and not everywhere. "
+        f"Of our {len(gain)} combinations of model, task and number of shots, it wins in "
+        f"{(gain > 0).sum()} and loses in {(gain < 0).sum()}."
     )
 
 
-def gain_figure() -> chart.Chart:
-    """Draw each model's gain on the tasks and shots that all the models have."""
-    runs = load_grid().query("task in @findings.FOUR and shots == 4")
-    means = runs.pivot_table("accuracy", "model", "method").sort_values("calibrated")
-    ax, places = chart.panel(3.6), np.arange(len(means))
-    for offset, (method, colour) in zip(
-        (-0.2, 0.2), chart.colours(["uncalibrated", "calibrated"]).items(), strict=True
-    ):
-        bars = ax.bar(places + offset, means[method], 0.38, color=colour, label=method)
-        ax.bar_label(bars, fmt="{:.0%}", padding=2, size=11)
-    ax.set_xticks(places, means.index)
-    ax.set_ylim(0, 0.92)
-    title = "Dividing out the bias raises accuracy, with no further labels"
-    source = (
-        f"Means over SST-2, TREC, AGNews and DBPedia, with four examples: {len(runs) // 2} runs"
-    )
-    return chart.finish(ax, title, source, y="Accuracy", percent="y")
+def gain_figure() -> bytes:
+    """Give the figure that notebook 06 opens on, as a PNG file."""
+    cells = nbformat.read(ROOT / "notebooks/06_reproducing_the_paper.ipynb", 4).cells
+    (cell,) = (one for one in cells if "readme" in one.metadata.get("tags", []))
+    return base64.b64decode(cell.outputs[0].data["image/png"])
 
 
 def leaderboard() -> str:
@@ -105,10 +102,11 @@ def later() -> str:
     five = runs[runs["task"].isin([*findings.FOUR, "sms_spam"]) & (runs["labels"] == 32)]
     learnt = 100 * five.groupby("method")["accuracy"].mean()
     return (
-        "Given unlabelled texts, several [later methods](docs/methods.md#leaderboard) do better. "
-        f"With SmolLM2-360M, our `neighbors` gets {mean['neighbors']:.1f}% right over SST-2, TREC, "
-        f"AGNews and DBPedia, against {mean['contextual']:.1f}% for contextual calibration, though "
-        "it can fail badly if one class is far more common.\n"
+        "Given unlabelled texts, [later methods](docs/methods.md#leaderboard) can do better. With "
+        f"SmolLM2-360M, our `neighbors` gets {mean['neighbors']:.1f}% right on those four tasks, "
+        f"against {mean['contextual']:.1f}% for contextual calibration. But that rests on three "
+        "sets of examples, SmolLM2-1.7B gains nothing from it, and it can fail badly if one class "
+        "is far more common.\n"
         f"Given 32 labels, `probe` gets {learnt['probe']:.0f}% right on "
         "[five tasks](docs/methods.md#learning-curve), where a sentence encoder with logistic "
         f"regression gets {learnt['encoder']:.0f}%."
@@ -257,4 +255,4 @@ if __name__ == "__main__":
         with replacing(ROOT / page) as scratch:
             scratch.write_text(refreshed(page), encoding="utf-8")
     with replacing(ROOT / "docs" / "gain.png") as scratch:
-        gain_figure().savefig(scratch, dpi=120)
+        scratch.write_bytes(gain_figure())

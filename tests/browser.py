@@ -219,6 +219,65 @@ def calibrated_threshold(widget, folder):
     expect(titles.last).to_contain_text(f"Calibrated: {(alone.argmax(1) == runs[0].gold).sum()} of")
 
 
+def two_orders(widget, folder, content_free=False):
+    runs = calibkit.experiment("sst2", seeds=0, orders=24, calibration="none")
+    x = np.array([run["log_probs"] for run in runs["record"]]) @ [-1, 1]
+    title, dots = widget.element.locator(".title"), widget.element.locator("circle")
+
+    def shows(first, second):
+        gaps = x[second] - x[first]
+        said = f"adds {gaps.mean():+.2f}, give or take {gaps.std():.2f}"
+        expect(title).to_contain_text(said.replace("-", "\N{MINUS SIGN}"))
+        smaller = np.abs(x.mean(axis=1) - x.mean(axis=1)[:, None]) < abs(gaps.mean()) - 1e-9
+        expect(widget.summary).to_contain_text(f"{np.tril(smaller, -1).sum()} have a smaller")
+        return dots.evaluate_all("dots => dots.map(dot => dot.style.transform)")
+
+    low, high = x.mean(axis=1).argmin(), x.mean(axis=1).argmax()
+    opening = shows(low, high)
+    expect(widget.element.locator(".over")).to_have_count(3 * content_free)
+    if content_free:
+        empty = [
+            np.dot(runs["record"][n]["content_free_log_probs"][0], [-1, 1]) for n in (low, high)
+        ]
+        expect(widget.summary).to_contain_text(f'{empty[1] - empty[0]:+.2f} to "N/A"')
+    widget.photograph(f"two_orders_{content_free}")
+    for menu, place in zip(widget.element.get_by_role("combobox").all(), (5, 9), strict=True):
+        menu.select_option(index=place)
+    assert shows(5, 9) != opening
+
+
+def two_orders_and_no_text(widget, folder):
+    two_orders(widget, folder, content_free=True)
+
+
+def triangle(widget, folder):
+    before, after = calibkit.experiment("sample_feedback", patterns="BAC", seeds=1).itertuples()
+    title, knob = widget.element.locator(".title"), widget.element.locator(".knob")
+    widget.press("Calibrated")
+    widget.photograph("triangle")
+    widget.element.get_by_role("combobox").select_option(index=1)
+    expect(title).to_contain_text(f"{before.correct} of 120 right")
+    widget.press("Calibrated")
+    expect(title).to_contain_text(f"{after.correct} of 120 right")
+    expect(widget.summary).to_contain_text(f"Neutral {np.sum(after.predicted == 1)} (truly 40)")
+    widget.press("Uncalibrated")
+
+    knob.hover()
+    chart, mouse = widget.element.locator("svg").bounding_box(), widget.page.mouse
+    side, meeting = chart["width"] - 24, np.array([0.2, 0.3, 0.5])
+    x, y = side * meeting @ [[0, 0.866], [0.5, 0], [1, 0.866]] + [12, 46]
+    mouse.down()
+    mouse.move(chart["x"] + x, chart["y"] + y)
+    mouse.up()
+    right = np.sum(calibkit.calibrate(before.proba, meeting).argmax(axis=1) == before.gold)
+    assert int(title.text_content().split()[0]) == pytest.approx(right, abs=2) != before.correct
+    dragged = widget.summary.inner_text()
+    for _ in range(9):
+        knob.press("ArrowLeft")
+    expect(widget.summary).not_to_have_text(dragged)
+    expect(widget.element.locator("[aria-pressed=true]")).to_have_count(0)
+
+
 def prompt_lab(widget, folder):
     """It opens on the notebooks' worked prompt."""
     tried = calibkit.experiment("sample_reviews", patterns="all", seeds=range(4))
@@ -266,9 +325,11 @@ def prompt_lab(widget, folder):
     widget.choose("Bring back a try", index=1)
     expect(widget.summary).to_contain_text(counts)
     widget.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    widget.control("Input").fill("Typed without Enter.")
     widget.press("Copy as Python")
     expect(widget.element.get_by_role("button", name="Copied")).to_be_visible()
-    assert widget.page.evaluate("navigator.clipboard.readText()").endswith("try_the_lab_prompt()")
+    copied = widget.page.evaluate("navigator.clipboard.readText()")
+    assert "Typed without Enter." in copied and copied.endswith("try_the_lab_prompt()")
 
 
 def fact_lab(widget, folder):
@@ -277,6 +338,10 @@ def fact_lab(widget, folder):
     with widget.changing():
         widget.type("Input", "Niels Bohr")
     expect(widget.summary).to_contain_text("'Copenhagen' uncalibrated")
+    widget.type("Template", "{text} died in {label}")
+    expect(widget.summary).to_contain_text("Press Score")
+    widget.press("Score")
+    expect(widget.summary).to_contain_text("such as: Sylvia Plath was born in Boston")
 
 
 def grid_explorer(widget, folder):
@@ -465,8 +530,13 @@ def table_panel(widget, folder):
 WIDGETS = {
     "01_in_context_learning": [prompt_lab],
     "02_prompt_sensitivity": [every_prompt, prompt_lab],
-    "03_bias_diagnosis": [shift],
-    "04_contextual_calibration": [every_prompt, calibrated_threshold, prompt_lab],
+    "03_bias_diagnosis": [two_orders, shift],
+    "04_contextual_calibration": [
+        two_orders_and_no_text,
+        calibrated_threshold,
+        triangle,
+        prompt_lab,
+    ],
     "05_generation_tasks": [fact_lab],
     "06_reproducing_the_paper": [grid_explorer],
     "07_beyond_the_paper": [mix_explorer],
@@ -474,4 +544,7 @@ WIDGETS = {
     "09_multiple_choice_and_judges": [moving_answer],
     "10_choosing_and_reporting": [label_budget],
 }
-EXPLORABLES = (every_prompt, shift, calibrated_threshold, moving_answer, label_budget)
+EXPLORABLES = (
+    *(every_prompt, two_orders, shift, two_orders_and_no_text, calibrated_threshold),
+    *(triangle, moving_answer, label_budget),
+)

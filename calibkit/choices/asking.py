@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from calibkit.choices.questions import Question
 from calibkit.choices.rules import Scored, for_pride
-from calibkit.errors import CalibkitError, NoRoomError, counted, some, warn
+from calibkit.errors import CalibkitError, NoRoomError, counted, note_stream, some, warn
 from calibkit.files import fingerprint
 from calibkit.models import Model, chat_of
 from calibkit.models.cache import CachedModel
@@ -60,7 +60,7 @@ class Asker:
 
         cached, found = CachedModel(self.model, on_disk=True), {}
         total = sum(len(requests) for each in wanted.values() for requests in each)
-        with tqdm(total=total, disable=not progress, unit="prompt") as bar:
+        with tqdm(total=total, file=note_stream(), disable=not progress, unit="prompt") as bar:
             cached.progress = bar.update
             for name, each in wanted.items():
                 rows = iter(cached.log_probs_by_row([one for mine in each for one in mine]))

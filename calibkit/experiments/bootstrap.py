@@ -1,6 +1,6 @@
 """The project's bootstrap, over test rows and example sets. docs/comparing.md explains it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,3 +90,19 @@ def estimate(
     bias = (sum(part.by_rows[1:].mean() for part in parts) - value) / (np.sqrt(2) - 1)
     low, high = value - half - max(bias, 0), value + half - min(bias, 0)
     return Estimate(value, *np.clip([low, high], *limits))
+
+
+def over_sets(
+    marks: ArrayLike, measure: Callable[[Array], Array] = np.asarray, limit: float = 1
+) -> Estimate:
+    """Give a measure's mean over sets of examples, with the interval that `compare` would give it.
+
+    `marks` has the sets on its first axis and the test rows on its last. `measure` takes one set's
+    means over the rows and returns one number. It gets them with one more axis at the end, for the
+    resamples, and must keep that axis. By default, the measure is the mean itself. The interval
+    ends at `limit`, on either side of zero.
+    """
+    sets, *_, rows = (marks := np.asarray(marks, dtype=float)).shape
+    each = np.array([measure(means) for means in marks @ resamples(np.ones(rows)).T / rows])
+    by_sets = resamples(np.ones(sets)) @ each[:, 0] / sets
+    return estimate([Resampled(each.mean(axis=0), by_sets, rows, sets)], limits=(-limit, limit))

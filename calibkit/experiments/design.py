@@ -1,7 +1,6 @@
 """Which runs a sweep has: their examples, their test rows, and the keys that they are stored by."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +11,7 @@ import pandas as pd
 
 from calibkit.answering import USUAL_TOKENS, closing_of, room_for
 from calibkit.calibration.evidence import SPARE_PER_CLASS
-from calibkit.errors import CalibkitError, unknown, whole_number
+from calibkit.errors import CalibkitError, note_stream, unknown, whole_number
 from calibkit.experiments.jobs import Job
 from calibkit.experiments.run import FORMAT_VERSION, Run
 from calibkit.files import fingerprint
@@ -251,7 +250,7 @@ def _with_one_token_answers(task: Task, model: Model, tell: bool) -> Task:
     if kept.test.empty:
         raise CalibkitError(f"{note}. Raise max_tokens in its file.")
     if tell:
-        print(f"{note}; only those are used.", file=sys.stderr)
+        print(f"{note}; only those are used.", file=note_stream())
     return kept
 
 

@@ -71,24 +71,6 @@ def mcnemar(first: Array, second: Array) -> float:
     return float(stats.binomtest(gains, gains + losses).pvalue) if gains + losses else 1.0
 
 
-def mean(values: ArrayLike, limits: tuple[float, float] = (-1, 1)) -> Estimate:
-    """Give the mean of independent values, with Student's interval, which a single value lacks.
-
-    The values are shares or differences of shares by default, so the interval ends at `limits`.
-    """
-    array = np.asarray(values, dtype=float)
-    half = stats.t.ppf(0.975, len(array) - 1) * stats.sem(array) if len(array) > 1 else np.nan
-    return Estimate(array.mean(), *np.clip([array.mean() - half, array.mean() + half], *limits))
-
-
-def correlation(x: ArrayLike, y: ArrayLike) -> Estimate:
-    """Give Pearson's r, with Fisher's interval."""
-    if len(np.unique(x)) < 2 or len(np.unique(y)) < 2:
-        return Estimate(np.nan, np.nan, np.nan)
-    result = stats.pearsonr(x, y)
-    return Estimate(result.statistic, *result.confidence_interval())
-
-
 def rows_to_check(rest_right: Array) -> int:
     """Count the most doubtful predictions that hold half of the expected mistakes.
 

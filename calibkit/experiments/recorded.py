@@ -4,7 +4,6 @@ import inspect
 import json
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from functools import lru_cache
@@ -14,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from calibkit.defaults import DEFAULT_MODEL
-from calibkit.errors import unknown
+from calibkit.errors import note_stream, unknown
 from calibkit.experiments.budget import QUICK_ORDERS, QUICK_ROWS, QUICK_SEEDS, duration, quick
 from calibkit.experiments.design import Cell, Design
 from calibkit.experiments.results import BOTH, Comparison, Methods, to_frame
@@ -31,7 +30,8 @@ ROWS = 200
 OWN_RUNS = Path("my_runs")
 _QUICK = (
     f"The quick size has at most {QUICK_SEEDS} seeds and {QUICK_ORDERS} orders, and {QUICK_ROWS} "
-    'test rows unless you say. For all that you asked for, give size="full".'
+    'test rows unless you say. For all that you asked for, make the size "full". In a lesson, '
+    "that is SIZE in the first cell."
 )
 _LOADING = ("revision", "dtype", "device", "chat", "base_url")
 
@@ -96,12 +96,14 @@ def experiment(
     loaded, ready = as_model(model, **loading), [load_task(one) for one in tasks]
     if size == "quick" and not recording:
         plan = replace(quick(plan), test_size=shape.get("test_size", QUICK_ROWS))
-        print(_QUICK, file=sys.stderr)
+        print(_QUICK, file=note_stream())
     if (folder := out) is None:
         folder = (data_path("results") if recording else ignored_folder(OWN_RUNS)) / _slug(name)
         folder.mkdir(exist_ok=True)
-    print(f"These runs are not recorded. {duration(plan, ready, loaded)}", file=sys.stderr)
-    print(f"They are kept in {folder}, and those that it has are not run again.", file=sys.stderr)
+    print(f"These runs are not recorded. {duration(plan, ready, loaded)}", file=note_stream())
+    print(
+        f"They are kept in {folder}, and those that it has are not run again.", file=note_stream()
+    )
     frames = []
     for one, runs in zip(ready, found, strict=True):
         file = out or folder / f"{_topic(one, plan)}.jsonl"

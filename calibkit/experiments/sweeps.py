@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from calibkit.calibration import METHODS, ClassPrior
 from calibkit.defaults import DEFAULT_MODEL
-from calibkit.errors import CalibkitError, warn
+from calibkit.errors import CalibkitError, note_stream, warn
 from calibkit.experiments.design import Design, listed
 from calibkit.experiments.jobs import Job, complete
 from calibkit.experiments.results import BOTH, Comparison, Methods
@@ -141,7 +141,13 @@ def sweep(
             or comparison.needs_model(old)
             or comparison.missing_estimators(old)
         ]
-        bar = tqdm(total=len(jobs), initial=len(jobs) - len(todo), disable=not progress, unit="run")
+        bar = tqdm(
+            total=len(jobs),
+            initial=len(jobs) - len(todo),
+            file=note_stream(),
+            disable=not progress,
+            unit="run",
+        )
         stack.enter_context(bar)
         for run, notes in call(todo):
             if file and run != stored.get(run.key):

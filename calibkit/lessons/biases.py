@@ -67,11 +67,7 @@ def recency_bias(
 
 def common_token_bias(model: Model, prompt: Prompt, inputs: Iterable[Text]) -> pd.DataFrame:
     """Give each label word's frequency in English, beside how readily the model says it."""
-    return word_table(prompt, label_scores(model, prompt, inputs))
-
-
-def word_table(prompt: Prompt, scores: Scores) -> pd.DataFrame:
-    """Give the table of `common_token_bias`, from scores."""
+    scores = label_scores(model, prompt, inputs)
     words = [synonyms[0] for synonyms in prompt.words.values()]
     columns = {
         "word": words,

@@ -1,39 +1,27 @@
-"""Measures that several notebooks take of stored runs. Nothing here runs a model."""
+"""Load, name and show stored runs for the notebooks, whose own cells do the analysis."""
 
-from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logsumexp
-from wordfreq import zipf_frequency
 
 from calibkit.calibration import MissingEvidence, few_shot_methods
-from calibkit.experiments import Run, load_recorded, metrics, to_frame
-from calibkit.experiments.conditions import check_alike
-from calibkit.experiments.metrics import Array
+from calibkit.experiments import Run, load_recorded, to_frame
 from calibkit.experiments.summary import pair_of
 from calibkit.files import data_path
-from calibkit.lessons.biases import word_table
 from calibkit.names import display_name, model_name, task_name
 from calibkit.prompts import Prompt
 
 
 def readable(*results: pd.DataFrame) -> pd.DataFrame:
-    """Join the runs that have results, with a figure's names in `model`, `dataset` and `method`.
-
-    `who` is the model, and its dataset too if the runs have several.
-    """
+    """Join the runs that have results, with a figure's names in `model`, `dataset` and `method`."""
     runs = pd.concat(results).drop_duplicates(["key", "calibration", "class_prior"])
     runs = runs[runs["fitted"]].reset_index(drop=True)
-    runs = runs.assign(
+    return runs.assign(
         model=runs["model"].map(model_name),
         dataset=runs["task"].map(task_name),
         method=runs["calibration"].map(display_name),
     )
-    several = runs["task"].nunique() > 1
-    return runs.assign(who=runs["model"] + (", " + runs["dataset"] if several else ""))
 
 
 def prompt_of(run: Run) -> Prompt:
@@ -47,100 +35,6 @@ def wording(run: Run) -> str:
     prompt, words = prompt_of(run), "/".join(one[0] for one in run.label_words[:3])
     shown = Prompt(prompt.template).example(prompt.content_free("…")[0], f"[{words}]")
     return shown.replace("\n", " ↵ ")
-
-
-def bias_measures(results: pd.DataFrame) -> pd.DataFrame:
-    """Give the uncalibrated runs, with how each treats the "positive" class, which is the last.
-
-    `pattern` has a P or an N for each example. `word_advantage` is how much commoner the positive
-    label word is in English than the others, as a logarithm to base 10.
-    """
-    runs, rows = results[results["fitted"] & (results["calibration"] == "none")], []
-    for run, predicted in runs[["record", "predicted"]].to_numpy():
-        last = len(run.classes) - 1
-        pattern = "".join("P" if one == last else "N" for one in run.examples[0]["labels"])
-        *others, own = (zipf_frequency(words[0], "en") for words in run.label_words)
-        row = {"pattern": pattern, "positive_answers": np.mean(predicted == last)}
-        row |= {"positive_examples": pattern.count("P"), "last_positive": pattern.endswith("P")}
-        rows.append(row | {"word_advantage": own - np.mean(others)})
-    return runs.assign(**{str(name): one.to_numpy() for name, one in pd.DataFrame(rows).items()})
-
-
-def position_weights(runs: pd.DataFrame) -> pd.DataFrame:
-    """Fit, for each example set, what a P in each position adds to the share of positive answers.
-
-    It takes the `bias_measures` of many patterns, and gives a column for each position, from 1.
-    """
-    check_alike(runs)
-    fits = {}
-    for seed, mine in runs.groupby("seed"):
-        design = [[1, *(letter == "P" for letter in pattern)] for pattern in mine["pattern"]]
-        fits[seed] = np.linalg.lstsq(design, mine["positive_answers"].to_numpy(), rcond=None)[0][1:]
-    return pd.DataFrame.from_dict(fits, orient="index").rename(columns=lambda place: place + 1)
-
-
-def label_biases(runs: pd.DataFrame) -> dict[str, metrics.Estimate]:
-    """Measure how answers follow the examples' labels, from the `bias_measures` of all patterns.
-
-    The unanimity gap is the share of positive answers with PPPP, minus that with NNNN. The
-    majority weight is the mean of the first three `position_weights`, and the recency weight is
-    how much more the last position has.
-    """
-    weights = position_weights(runs).to_numpy()
-    share, earlier = runs.pivot_table("positive_answers", "seed", "pattern"), weights[:, :-1]
-    return {
-        "unanimity gap": metrics.mean(share["PPPP"] - share["NNNN"]),
-        "majority weight": metrics.mean(earlier.mean(axis=1)),
-        "recency weight": metrics.mean(weights[:, -1] - earlier.mean(axis=1)),
-    }
-
-
-def label_words(results: pd.DataFrame) -> pd.DataFrame:
-    """Give each label word's frequency, and its share of labels and predictions, in one format."""
-    check_alike(results)
-    records = [run for run in results.drop_duplicates("key")["record"] if run.fitted]
-    scores, gold = (np.concatenate([r[key] for r in records]) for key in ("log_probs", "gold"))
-    table = word_table(prompt_of(records[0]), scores)
-    table["share of labels"] = metrics.class_shares(gold, len(table))
-    return table[["per million words", "share of labels", "share of predictions"]]
-
-
-def common_token_correlation(results: pd.DataFrame) -> metrics.Estimate:
-    """Correlate a label word's log frequency with its share of the predictions."""
-    words = label_words(results)
-    frequency = np.log(words["per million words"].clip(lower=0.01))  # wordfreq knows none rarer
-    return metrics.correlation(frequency, words["share of predictions"])
-
-
-def two_classes(run: Run) -> tuple[Array, Array, Array]:
-    """View a run as a choice between its first class and its last, leaving out other rows.
-
-    It gives the last class's probability for each row, whether that class is right, and its
-    probability for the content-free inputs: their average first, and then each.
-    """
-    scores, gold = np.array(run.log_probs), np.array(run.gold)
-    rows, empty = np.isin(gold, (0, scores.shape[1] - 1)), run.content_free_log_probs
-    both = scores[rows], np.vstack([logsumexp(empty, axis=0), empty])
-    positive, content_free = (expit(one[:, -1] - one[:, 0]) for one in both)
-    return positive, gold[rows] > 0, content_free
-
-
-def thresholds(results: pd.DataFrame) -> pd.DataFrame:
-    """Give a row for each run, with two thresholds on its `two_classes` and three accuracies.
-
-    The thresholds are `content_free` and `best_threshold`, which is found with the test labels.
-    The accuracies are `uncalibrated` (at one half), `calibrated` and `best`.
-    """
-    runs, rows = results[results["fitted"]].drop_duplicates("key"), []
-    for run in runs["record"]:
-        p, positive, (content_free, *_) = two_classes(run)
-        edges = np.unique([0, *p, 1])
-        cuts = np.r_[0.5, content_free, (edges[1:] + edges[:-1]) / 2]
-        accuracy = ((p > cuts[:, None]) == positive).mean(axis=1)
-        best = cuts[2:][accuracy[2:] == accuracy.max()]
-        rows.append((content_free, best[len(best) // 2], *accuracy[:2], accuracy.max()))
-    names = ["content_free", "best_threshold", "uncalibrated", "calibrated", "best"]
-    return runs.assign(**dict(zip(names, np.transpose(rows), strict=True)))
 
 
 def percents(table: pd.DataFrame, *skip: str) -> pd.DataFrame:
@@ -159,24 +53,6 @@ def run_with_gain(results: pd.DataFrame) -> Run:
     gain = (accuracy[after] - accuracy[before]).round(9)
     runs: list[Run] = list(results["record"])
     return next(run for run in runs if run.key == gain.idxmax())
-
-
-def by_content_free_input(results: pd.DataFrame, choices: Sequence[str]) -> pd.DataFrame:
-    """Give the mean accuracy for each choice of input, named as in the paper's table."""
-    records = list(results[results["fitted"]].drop_duplicates("key")["record"])
-
-    def accuracy(choice: str) -> "pd.Series[Any]":
-        if choice == "<uncalibrated>":
-            return to_frame(records, "none").groupby("task")["accuracy"].mean()
-        texts, chosen = choice.replace("<empty>", "").split("|"), []
-        for run in records:
-            rows = dict(zip(run.content_free_inputs, run.content_free_log_probs, strict=True))
-            chosen.append(run.replace(content_free_log_probs=[rows[text] for text in texts]))
-        return to_frame(chosen, "contextual").groupby("task")["accuracy"].mean()
-
-    return pd.DataFrame({choice: accuracy(choice) for choice in choices}).T.rename_axis(
-        columns=None
-    )
 
 
 FOUR = ("sst2", "trec", "agnews", "dbpedia")

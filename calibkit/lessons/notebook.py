@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitWarning
 from calibkit.experiments import Run, experiment
 from calibkit.experiments.metrics import Array
@@ -19,6 +20,15 @@ from calibkit.tasks import Task, load_task
 ROWS = 120
 _FOR_THE_SESSION = ExitStack()
 _SHOW_WARNING = warnings.showwarning
+
+
+def check_settings(model: Any, task: Any = "sst2", usual_task: Any = "sst2") -> None:
+    """Tell a reader who has changed a notebook's settings that its text is about other runs."""
+    if model != DEFAULT_MODEL or task != usual_task:
+        print(
+            f"Note: You have changed the settings. The text describes {model_name(DEFAULT_MODEL)} "
+            "on the usual data, so it may not hold for your runs. The cells' outputs are yours."
+        )
 
 
 def tidy_output(transformers: bool = False) -> None:
@@ -68,8 +78,8 @@ def worked_example(task: Any, model: Model, size: str = "quick") -> WorkedExampl
     run = run_with_gain(runs[[len(set(pattern)) > 1 for pattern in runs["pattern"]]])
     plain = runs[runs["calibration"] == "none"].set_index("key")["accuracy"]
     print(
-        f"With {model_name(model.name)}, the chosen prompt gets {plain[run['key']]:.0%} right. "
-        f"The median of the {len(plain)} prompts that we chose it from gets {plain.median():.0%}."
+        f"This prompt gets {plain[run['key']]:.0%} right. "
+        f"The median of the {len(plain)} prompts that it was chosen from gets {plain.median():.0%}."
     )
     task = load_task(task)
     prompt, (texts, gold) = task.prompt(run["examples"][0]["rows"]), task.first_rows(ROWS)

@@ -1,6 +1,5 @@
 """Score a table's rows, and test the answers on the labels that may serve for that."""
 
-import sys
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from tqdm import tqdm
 from calibkit.calibration import METHODS, Evidence, Proba, Scores
 from calibkit.calibration.evidence import sample_of
 from calibkit.calibration.probe import held_out_proba, testable
-from calibkit.errors import counted, some, warn
+from calibkit.errors import counted, note_stream, some, warn
 from calibkit.experiments.metrics import Array
 from calibkit.files import fingerprint
 from calibkit.own_data import trust
@@ -130,7 +129,10 @@ def _with_progress(
     prompter: Prompter, texts: list[Values], spare: list[Labelled]
 ) -> tuple[CalibratedPrompt, Evidence, Predictions]:
     options, model = prompter.options, prompter.model
-    log, plan = options.log or sys.stderr, prompter.varied(prompter.method, prompter.shown, spare)
+    log, plan = (
+        options.log or note_stream(),
+        prompter.varied(prompter.method, prompter.shown, spare),
+    )
     if choice := plan.explain():
         options.say(choice)
     with tqdm(desc="Fitting", unit=" texts", file=log, delay=3) as bar:

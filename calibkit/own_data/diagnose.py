@@ -1,7 +1,6 @@
 """Measure a user's prompt: its spread, its biases, and what calibration does for it."""
 
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from tqdm import tqdm
 from calibkit import automatic
 from calibkit.calibration import METHODS, Method, content_free_proba
 from calibkit.calibration.probe import held_out_proba
-from calibkit.errors import CalibkitError, counted
+from calibkit.errors import CalibkitError, counted, note_stream
 from calibkit.experiments.metrics import Array, class_shares
 from calibkit.lessons import biases
 from calibkit.own_data.dataset import Labelled
@@ -88,7 +87,7 @@ def diagnose(prompter: Prompter, rows: int | None, prompts: int | None) -> Diagn
     probes = prompter.texts([example.values for example in probed])
     work = f"{counted(len(tried), 'prompt')}, on {counted(len(gold), 'held-out row')}"
     options.say(f"Trying each method, and {work}.")
-    with tqdm(total=len(tried) + 2, unit="step", file=options.log or sys.stderr) as bar:
+    with tqdm(total=len(tried) + 2, unit="step", file=options.log or note_stream()) as bar:
         found, skipped = _every_method(prompter, folds)
         bar.update()
         spread = []

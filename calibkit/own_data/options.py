@@ -2,14 +2,13 @@
 
 import codecs
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TextIO
 
 from calibkit.calibration import Calibration, ClassPrior, choose
 from calibkit.defaults import OWN_DATA_MODEL
-from calibkit.errors import CalibkitError, whole_number
+from calibkit.errors import CalibkitError, note_stream, whole_number
 from calibkit.files import PathLike
 from calibkit.models import Model
 from calibkit.own_data.classes import (
@@ -61,7 +60,7 @@ class Options:
 
     def say(self, note: str) -> None:
         """Tell the user something about the job."""
-        print(note, file=self.log or sys.stderr)
+        print(note, file=self.log or note_stream())
 
 
 def load_tables(options: Options, table: Table | None = None) -> tuple[Table, Table | None]:

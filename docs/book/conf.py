@@ -33,7 +33,8 @@ myst_heading_anchors = 3
 katex_options, katex_css_path = "output: 'mathml'", "katex-math.css"  # no fonts to fetch
 autodoc_typehints, autodoc_member_order = "none", "bysource"
 default_role = "literal"
-napoleon_use_ivar = True
+napoleon_use_param = False  # it would repeat a shared description under each of its names
+napoleon_use_ivar = strip_signature_backslash = True  # the second keeps the _ of classes_
 
 html_theme = "sphinx_book_theme"
 html_static_path = ["static"]

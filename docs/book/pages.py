@@ -1,8 +1,11 @@
 """A Sphinx extension that fits the notebooks to a reader who has no kernel."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
+
+from sphinx.search.en import SearchEnglish
 
 from calibkit import experiment
 from calibkit.lessons.widgets import calibrated_threshold
@@ -16,7 +19,17 @@ _PANEL_NOTE = (
 )
 
 
+class SearchWithNA(SearchEnglish):
+    """Sphinx's search in English, with "N/A" as one word in the pages and in a query."""
+
+    _word_re = re.compile(r"\b\w/\w\b|\w+")
+    js_splitter_code = (
+        r"var splitQuery = (query) => query.match(/\b\w\/\w\b|[\p{L}\p{N}_]+/gu) ?? [];"
+    )
+
+
 def setup(app: Any) -> dict[str, bool]:
+    app.add_search_language(SearchWithNA)
     app.connect("source-read", for_a_visitor)
     app.connect("html-page-context", to_colab_copy, priority=900)  # after the theme's buttons
     app.connect("build-finished", write_explorables)
@@ -57,11 +70,11 @@ def to_colab_copy(app: Any, name: str, template: str, context: dict[str, Any], t
 def folded_as(cell: dict[str, Any]) -> str | None:
     """Name what a cell holds, if its code would only interrupt the reading."""
     metadata, drawing = cell["metadata"], "chart.finish(" in "".join(cell["source"])
+    if drawing:
+        return "the figure's code"
     if metadata.get("jupyter", {}).get("source_hidden") or "long" in metadata["tags"]:
         return "the code"
-    return (
-        "the imports" if "setup" in metadata["tags"] else "the figure's code" if drawing else None
-    )
+    return "the imports" if "setup" in metadata["tags"] else None
 
 
 def front_explorable() -> str:

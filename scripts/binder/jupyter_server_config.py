@@ -18,6 +18,9 @@ class OneKernelAtATime(AsyncMappingKernelManager):
 
 # Binder gives one core, but torch would start a thread for each of the host's.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# With this, the kernels give large blocks of memory back as soon as they are freed. Otherwise the
+# first notebook keeps much of the copy of the model that it no longer needs.
+os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", "400000")
 
 c = get_config()  # type: ignore[name-defined]  # noqa: F821 - Jupyter supplies it
 c.ServerApp.kernel_manager_class = OneKernelAtATime

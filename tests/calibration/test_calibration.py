@@ -239,10 +239,8 @@ def test_always_one_answer_never_gets_more_macro_f1_than_one_class_is_worth():
     assert low < value == pytest.approx(2 * 26 / 56 / 4) and value < high <= 1 / 4
 
 
-def test_intervals_match_hand_calculations():
+def test_an_accuracys_interval_is_the_hand_calculation():
     assert metrics.accuracy(np.arange(10) < 8) == pytest.approx((0.8, 0.490, 0.943), abs=1e-3)
-    assert metrics.mean([0.1, 0.2, 0.3]) == pytest.approx((0.2, -0.0484, 0.4484), abs=1e-4)
-    assert metrics.mean([0.9, 1, 1]).high == 1
 
 
 def test_the_oracle_finds_the_best_threshold():
@@ -250,7 +248,7 @@ def test_the_oracle_finds_the_best_threshold():
     gold = random.randint(2, size=60)
     margin = gold + random.randn(60) + 3
     best = max(np.mean((margin > cut) == gold) for cut in [-99, *margin])
-    exec(*notebook_cells("06", "method"), names := {"np": np})
+    exec(notebook_cells("06", "method")[-1], names := {"np": np})
     assert names["oracle_accuracy"](np.c_[np.zeros(60), margin], gold, [np.zeros(2)]) == best
 
 

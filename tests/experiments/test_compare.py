@@ -8,6 +8,7 @@ from sklearn.metrics import f1_score
 
 from calibkit import CalibkitError, compare, experiment, load_results, sweep
 from calibkit.experiments import load_recorded, to_frame
+from calibkit.experiments.bootstrap import over_sets
 from calibkit.experiments.metrics import weighted_ece
 from scripts import coverage
 from tests.parts import ROOT
@@ -204,3 +205,16 @@ def test_intervals_hold_the_truth_nine_times_in_ten(sets):
         assert min(coverage.covered(results, tasks, "accuracy", statistic).values()) >= 0.9
     # An interval that always held the truth would say nothing.
     assert max(coverage.covered(results, tasks, "accuracy", "mean").values()) < 0.995
+
+
+def test_any_measure_over_sets_gets_the_interval_that_compare_gives():
+    runs = experiment("sst2", seeds=range(10), orders=6)
+    right = [
+        [np.stack(mine["predicted"]) == np.stack(mine["gold"]) for _, mine in one.groupby("seed")]
+        for one in (runs.query("calibration == 'none'"), runs.query("calibration != 'none'"))
+    ]
+    marks = np.stack(right, axis=1)  # by set, method, order and row
+    for statistic, of_orders in {"mean": np.mean, "worst": np.min}.items():
+        ours = over_sets(marks, lambda means, f=of_orders: f(means[1], 0) - f(means[0], 0))
+        theirs = compare(runs, pool="seed", statistic=statistic).iloc[1]
+        assert ours == pytest.approx(list(theirs[["difference", "low", "high"]]), abs=1e-6)

@@ -4,15 +4,17 @@ import shutil
 import subprocess
 from dataclasses import asdict
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from nbclient import NotebookClient
 
 from calibkit import CalibkitError, experiment, load_results, load_task, sweep, tasks
-from calibkit.experiments import budget, load_recorded, recorded
+from calibkit.experiments import budget, recorded
 from calibkit.experiments.design import Design
 from calibkit.files import data_path
-from calibkit.lessons import findings, widgets
+from calibkit.lessons import widgets
 
 
 class Ran(Exception):
@@ -147,14 +149,9 @@ def test_a_task_of_four_classes_gets_patterns_formats_and_explorables(tiny):
     )
 
 
-def test_the_fitted_weights_are_those_that_made_the_answers():
-    patterns = load_recorded("smollm2-135m/patterns", calibration="none").query("seed == 0")
-    labels = np.array([record["examples"][0]["labels"] for record in patterns["record"]])
-    counts = 20 + labels @ [10, 10, 10, 80]
-    made = patterns.assign(
-        predicted=pd.Series([np.arange(200) < n for n in counts], patterns.index)
-    )
-    made = findings.bias_measures(made)
-    assert list(findings.position_weights(made).loc[0]) == pytest.approx([0.05, 0.05, 0.05, 0.4])
-    found = findings.label_biases(made)
-    assert [one.value for one in found.values()] == pytest.approx([0.55, 0.05, 0.35])
+def test_in_a_notebook_the_notes_and_the_progress_bar_are_not_errors(tiny_folder, tmp_path):
+    source = f"import calibkit; calibkit.experiment('sample_reviews', {tiny_folder!r}, seeds=0);"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
+    outputs = NotebookClient(notebook).execute(cwd=tmp_path).cells[0].outputs
+    said = "".join(output.text for output in outputs if output.get("name") == "stdout")
+    assert "SIZE in the first cell" in said and "run/s" in said and "stderr" not in str(outputs)

@@ -1,18 +1,22 @@
 """The recorded sweeps, and the tables made from them."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import logit, logsumexp, softmax
 
 from calibkit import CalibkitError, Prompt, compare, load_results, load_task, read_table, sweep
 from calibkit.experiments import load_recorded
+from calibkit.experiments.bootstrap import over_sets
 from calibkit.files import data_path
-from calibkit.lessons import biases, findings, paper, plots
+from calibkit.lessons import biases, paper, plots
 from calibkit.tables import export
 from calibkit.tasks import PAPER_TASKS
 from scripts import leaderboard
 from scripts.refresh_readme import PAGES, load_grid, refreshed
-from tests.parts import ROOT, assert_same_runs
+from tests.parts import ROOT, assert_same_runs, notebook_cells
 
 RUNS = {
     "smollm2-135m/orders": 10 * 24,
@@ -29,7 +33,11 @@ RUNS = {
     "gpt2/open_answers": 5 * (1 + 4 * 3),
     "gpt2-medium/classes": 6 * (1 + 3 * 3),
     "gpt2-medium/open_answers": 5 * (1 + 3 * 3),
-    "gpt2-large/classes": 4 * (1 + 3 * 3) + 4,  # RTE is begun, and `make gpt2-family` goes on
+    "gpt2-large/classes": 5 * (1 + 3 * 3),  # `make gpt2-family` goes on with the rest
+    "gpt2/patterns": 16 * 5,
+    "gpt2/orders": 5 * 12,
+    "gpt2-medium/samples": 6 * 2,
+    "smollm2-360m/samples": 6 * 2,
     "gpt2/leaderboard": 13 * 3,
     "smollm2-360m/orders": 10 * 24,
     "smollm2-360m/patterns": 16 * 10,
@@ -44,7 +52,7 @@ RUNS = {
 def test_each_recorded_file_is_finished():
     files = list(data_path("results").glob("*/*.jsonl"))
     assert {f"{file.parent.name}/{file.stem}" for file in files} == set(RUNS)
-    assert sum(file.stat().st_size for file in files) < 15e6
+    assert sum(file.stat().st_size for file in files) < 20e6
     for name, count in RUNS.items():
         keys = load_recorded(name, calibration="none")["key"]
         assert len(keys) == keys.nunique() == count, name
@@ -53,7 +61,7 @@ def test_each_recorded_file_is_finished():
 def test_the_grid_has_both_accuracies_for_each_model_and_task():
     tasks = compare(load_grid()).groupby("model")["task"].agg(set).to_dict()
     assert tasks.pop("SmolLM2-1.7B") == set(leaderboard.FOUR)
-    assert list(tasks.values()) == [set(PAPER_TASKS)] * 3
+    assert list(tasks.values()) == [set(PAPER_TASKS)] * 5
 
 
 def test_a_leaderboard_run_comes_out_the_same_today_with_every_method(mirror, gpt2):
@@ -134,15 +142,32 @@ def test_several_results_files_load_as_one_table():
 
 
 def test_the_best_threshold_is_the_best_of_a_fine_grid_and_the_others_are_the_methods():
+    names = {"np": np, "pd": pd, "logit": logit, "logsumexp": logsumexp, "softmax": softmax}
+    exec(*notebook_cells("04", "method"), names)
     runs = load_recorded("smollm2-135m/patterns").query("seed == 1")
-    found, accuracy = findings.thresholds(runs), runs.pivot_table("accuracy", "key", "calibration")
-    assert found[["uncalibrated", "calibrated"]].to_numpy() == pytest.approx(
-        accuracy.loc[found["key"], ["none", "contextual"]].to_numpy()
-    )
-    for run in found.itertuples():
-        right = (run.proba[:, 1] > np.linspace(0, 1, 20_001)[:, None]) == run.gold
-        assert run.best == right.mean(axis=1).max()
-        assert run.best == np.mean((run.proba[:, 1] > run.best_threshold) == run.gold)
+    found, plain = names["thresholds"](runs), runs.query("calibration == 'none'")
+    for (_, row), run in zip(found.iterrows(), plain.itertuples(), strict=True):
+        log_odds = np.array(run.record.log_probs) @ [-1, 1]
+        cuts = np.r_[row["zero"], row["their average"], np.arange(-9, 9, 0.0005)]
+        none, contextual, *grid = ((log_odds > cuts[:, None]) == run.gold).mean(axis=1)
+        assert [none, contextual, max(grid)] == pytest.approx(
+            row[["none", "contextual", "ceiling"]]
+        )
+        assert np.mean((log_odds > row["best"] + 1e-9) == run.gold) == pytest.approx(max(grid))
+
+
+def test_the_scorecards_measures_are_plain_counts():
+    names = {"np": np, "partial": partial, "over_sets": over_sets}
+    exec(notebook_cells("06", "method")[0], names)
+    orders = load_recorded("smollm2-135m/orders", calibration="none")
+    swings = orders.groupby("seed")["accuracy"].agg(np.ptp)
+    assert names["swing"](orders).value == pytest.approx(swings.mean())
+    lama = load_recorded("gpt2/open_answers", calibration="none")
+    lama = lama.query("task == 'lama' and shots == 1 and seed == 0")
+    record, said = lama["record"].item(), lama["predicted"].item()
+    shown = pd.DataFrame(record.examples).set_index("relation")["labels"].str[0][record.relations]
+    excess = np.sum(shown.to_numpy() == said) - np.sum(shown.to_numpy() == record.gold)
+    assert names["copying"](lama, slice(1)).sum() == excess > 0
 
 
 def test_a_figure_counts_only_the_runs_that_have_results():

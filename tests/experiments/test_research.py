@@ -27,7 +27,7 @@ from calibkit import (
 )
 from calibkit.experiments import design
 from calibkit.files import cache_path
-from calibkit.lessons import findings, paper, plots
+from calibkit.lessons import paper, plots, widgets
 from calibkit.models import cache
 
 TASK = load_task("sample_sentiment")
@@ -184,9 +184,8 @@ def test_runs_of_other_conditions_are_never_averaged_together(tiny, change, colu
     assert table[column].nunique() == 2 and table.drop(columns=column).equals(alone)
     for chart in (plots.accuracy_by(both, "task"), plots.accuracy_by_shots(both)):
         assert sum(column in text.get_text() for text in chart.legends[0].get_texts()) == 4
-    for pooling in (findings.position_weights, findings.label_words):
-        with pytest.raises(CalibkitError, match=f"differ in {column}"):
-            pooling(both)
+    with pytest.raises(CalibkitError, match=f"differ in {column}"):
+        widgets.every_prompt(both, both)
 
 
 def test_compare_pools_what_one_sweep_varies_and_counts_a_run_once(tiny):
@@ -201,7 +200,7 @@ def test_an_estimator_that_needs_two_classes_does_not_stop_a_sweep(tiny):
     assert list(mine["fitted"]) == [False, True] and mine["accuracy"].iloc[1] == 0.5
 
 
-def test_findings_and_plots_take_any_methods_classes_and_words(tiny, tmp_path):
+def test_tables_and_plots_take_any_methods_classes_and_words(tiny, tmp_path):
     rows = pd.DataFrame(
         {"text": [f"film {n}" for n in range(36)], "label": ["no", "$not^", "né"] * 12}
     )
@@ -209,11 +208,6 @@ def test_findings_and_plots_take_any_methods_classes_and_words(tiny, tmp_path):
     options |= {"calibration": ["batch", "neighbors"], "estimators": {"tf-idf": tfidf()}}
     results = sweep(task, patterns=["AC", "CA", "AA", "CC"], **options)
     assert paper.main_table(compare(results, "batch"), 2).shape == (1, 1)
-    measured = findings.bias_measures(
-        results.query("calibration == 'batch'").assign(calibration="none")
-    )
-    assert list(measured["positive_answers"]) == [np.mean(p == 2) for p in measured["predicted"]]
-    assert list(measured["pattern"][:4]) == ["NP", "PN", "NN", "PP"]
     for chart in (
         plots.accuracy_by(results, "pattern"),
         plots.accuracy_by_shots(results),

@@ -1,10 +1,12 @@
 """The notebooks' exercises: their solutions pass, and their mistakes get fitting hints."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.special import softmax
 
 from calibkit.lessons import exercises, notebook
@@ -12,6 +14,10 @@ from calibkit.lessons.exercises.keys import EXERCISES
 from tests.parts import notebook_cells
 
 NUMBERS = [f"{number:02}" for number in range(1, 11)]
+
+
+def with_gradient(values):
+    return torch.tensor(values, requires_grad=True)
 
 
 @pytest.fixture
@@ -42,18 +48,26 @@ def test_each_solution_passes_by_itself_and_each_slip_gets_a_hint(number, said, 
         exercise = EXERCISES[name]
         functions += bool(exercise.cases)
         for hint, slip in exercise.slips.items():
-            answer = slip if exercise.cases else slip(*data)
+            answer = partial(slip, *data) if exercise.cases else slip(*data)
             assert hint in said(name, min(answer) if isinstance(answer, set) else answer, *data)
     assert functions
 
 
 def test_every_key_belongs_to_one_exercise():
     blanks = [blank for number in NUMBERS for blank in notebook_cells(number, "exercise")]
-    assert [re.search(r'check\("(\w+)"', blank)[1] for blank in blanks] == list(EXERCISES)
+    assert sorted(re.search(r'check\("(\w+)"', blank)[1] for blank in blanks) == sorted(EXERCISES)
 
 
 @pytest.mark.parametrize(
-    "answer", [[0.33, 0.67], (1 / 3, 2 / 3), [33, 67], ["33%", "67 %"], pd.Series([33.3, 66.7])]
+    "answer",
+    [
+        [0.33, 0.67],
+        [0.33, 0.66],
+        (1 / 3, 2 / 3),
+        [33, 67],
+        ["33%", "67 %"],
+        pd.Series([33.3, 66.7]),
+    ],
 )
 def test_numbers_may_be_rounded_or_in_percent(said, answer):
     assert said("by_hand", answer) == "That is right.\n"
@@ -73,31 +87,37 @@ def test_a_token_needs_neither_its_space_nor_its_case(said, answer):
         ("by_hand", 0.33, "in the shape (2,)"),
         ("by_hand", "no idea", "in the shape (2,)"),
         ("by_hand", None, "in the shape (2,)"),
-        ("calibrate", lambda p, empty: p / empty.mean(axis=0), "One row sums to 2.19"),
-        ("calibrate", lambda p, empty: p / empty, "raised ValueError"),
-        ("calibrate", lambda p, empty: None, "Add a `return`"),
-        ("calibrate", np.ones(2), "without calling it"),
-        ("label_probabilities", lambda logits, ids: softmax(logits)[ids], "These sum to 0.32"),
+        ("by_hand", [0.34, 0.66], "Divide each probability"),
+        ("with_known_mix", lambda p, p_cf, mix: p / p_cf, "One row sums to 2.19"),
+        ("with_known_mix", lambda p, p_cf, mix: p.T / p_cf, "raised ValueError"),
+        ("with_known_mix", lambda p, p_cf, mix: None, "Add a `return`"),
+        ("with_known_mix", np.ones(2), "without calling it"),
+        ("from_logits", lambda logits, ids: softmax(logits)[ids], "These sum to 0.32"),
+        ("from_logits", lambda logits, ids: with_gradient(logits)[ids], "and gave [2.0, 1.0]"),
     ],
 )
 def test_other_mistakes_are_described(said, name, answer, hint):
     assert hint in said(name, answer)
 
 
+@pytest.mark.parametrize("form", [lambda tensor: tensor, list], ids=["a tensor", "a list of them"])
+def test_an_answer_may_require_a_gradient(said, form):
+    def answer(logits, ids):
+        return form(with_gradient(logits)[ids].softmax(dim=0))
+
+    assert said("from_logits", answer).startswith("That is right.")
+
+
 def test_a_share_is_not_taken_for_a_percentage_of_nearly_zero(said):
-    runs = pd.DataFrame({"calibration": ["none", "contextual"], "accuracy": [0.9, 0.9]})
-    assert [said("poor_prompts", answer, runs)[:3] for answer in (0, "0%", 0.25)] == [
-        "Tha",
-        "Tha",
-        "Not",
-    ]
+    scores = np.zeros((3, 2))  # so no row is at B
+    assert [said("batch_at_b", one, scores)[:3] for one in (0, "0%", 0.25)] == ["Tha", "Tha", "Not"]
 
 
 def test_a_function_that_changes_its_arguments_does_not_change_the_cases(said):
-    def in_place(p, empty):
-        p /= empty.mean(axis=0)
+    def in_place(p, p_cf, mix):
+        p *= mix / p_cf
         p /= p.sum(axis=1, keepdims=True)
         return p
 
-    assert said("calibrate", in_place) == said("calibrate", in_place)
-    assert said("calibrate", in_place).startswith("That is right.")
+    assert said("with_known_mix", in_place) == said("with_known_mix", in_place)
+    assert said("with_known_mix", in_place).startswith("That is right.")

@@ -8,12 +8,15 @@ from itertools import pairwise
 import nbformat
 import numpy as np
 import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from calibkit import FewShotClassifier
 from tests.browser import WIDGETS
 from tests.parts import ROOT, notebook_cells, save_tiny
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+STEPS = {"01": "write_prompt", "02": "score_labels", "03": "measure_bias", "04": "calibrated"}
 NUMBER = r"(?<![\w.-])\d+(?:\.\d+)?%?(?![\w-])"
 
 
@@ -32,7 +35,7 @@ def test_each_number_in_the_text_is_printed_by_a_cell_beside_it(path):
     for place, cell in enumerate(cells):
         if cell.cell_type == "markdown":
             prose = re.sub(
-                r"(?s)```.*?```|\$\$.*?\$\$|\$.*?\$|`.*?`|\]\(.*?\)|\*\*\d\.\*\*|\b20\d\d\b",
+                r"(?s)```.*?```|\$\$.*?\$\$|\$.*?\$|`.*?`|\]\(.*?\)|\*\*Exercise \d|\b20\d\d\b",
                 "",
                 cell.source,
             )
@@ -41,10 +44,21 @@ def test_each_number_in_the_text_is_printed_by_a_cell_beside_it(path):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_each_widget_is_followed_by_a_line_for_a_reader_who_reopens_the_notebook(path):
+def test_the_first_widget_alone_has_a_line_for_a_reader_who_reopens_the_notebook(path):
     cells = nbformat.read(path, 4).cells
     after = [b.source for a, b in pairwise(cells) if "saved view of a widget" in str(a)]
-    assert len(after) == len(WIDGETS[path.stem]) and all("model not found" in one for one in after)
+    assert len(after) == len(WIDGETS[path.stem]) and "model not found" in after[0]
+    assert str(cells).count("model not found") == 1
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_the_first_cell_says_when_the_text_is_about_other_runs(path, capsys):
+    source = nbformat.read(path, 4).cells[1].source
+    exec(source, {})
+    assert not capsys.readouterr().out
+    for old, new in {"MODEL = ": "'gpt2'", "TASK = ": "calibkit.load_task('sample_news')"}.items():
+        exec(source.replace(old, f"{old}{new}  # "), {})
+        assert ("may not hold" in capsys.readouterr().out) == (old in source)
 
 
 def test_no_two_figures_of_a_notebook_have_the_same_title():
@@ -56,17 +70,35 @@ def test_no_two_figures_of_a_notebook_have_the_same_title():
 
 
 @pytest.mark.parametrize("sentencepiece", [False, True])
-def test_the_whole_method_of_the_fourth_notebook_is_the_packages(sentencepiece, tmp_path):
-    (source,), names = notebook_cells("04", "whole-method"), {}
-    exec(source, names)
-    assert "calibkit" not in source and len(list(filter(None, source.splitlines()))) <= 25
+def test_the_readers_four_functions_need_only_transformers_and_are_the_package(
+    sentencepiece, tmp_path
+):
     folder = save_tiny(tmp_path, "llama", sentencepiece=sentencepiece)
-    examples, labels = [("Dull.", "bad"), ("Fun.", "quite splendid")], ["bad", "quite splendid"]
-    found = names["calibrated_probabilities"](folder, "{} It was", labels, examples, ["a", "b c"])
-    clf = FewShotClassifier(folder, template="{text} It was {label}").fit(
-        *zip(*examples, strict=True)
+    network, tokenizer = (
+        kind.from_pretrained(folder) for kind in (AutoModelForCausalLM, AutoTokenizer)
     )
-    np.testing.assert_allclose(np.log(found), clf.predict_log_proba(["a", "b c"]), atol=1e-3)
+    names = {"np": np, "torch": torch, "network": network, "tokenizer": tokenizer}
+    steps = [
+        re.search(
+            rf"(?s)```python\n(def {name}.*?)```", "".join(notebook_cells(number, "solution"))
+        )[1]
+        for number, name in STEPS.items()
+    ]
+    exec("\n".join(steps), names)
+    examples, labels = [("Dull.", "bad"), ("Fun.", "good")], ["bad", "good"]
+    assert all(
+        len(tokenizer.encode(f"It: {label}")) == len(tokenizer.encode("It:")) + 1
+        for label in labels
+    )
+    clf = FewShotClassifier(folder, template="Review: {text}\nSentiment: {label}")
+    theirs = clf.fit(*zip(*examples, strict=True)).predict_log_proba(["b c"])[0]
+    np.testing.assert_allclose(
+        np.log(names["calibrated"](examples, "b c", labels)), theirs, atol=1e-3
+    )
+    for count, number in ((2, "03"), (3, "04")):  # for a reader who skipped the earlier steps
+        assert all(
+            step.strip() in notebook_cells(number, "classifier")[0] for step in steps[:count]
+        )
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -34,6 +34,15 @@ MAKERS = {
     "prompt_lab": "widgets.PromptLab(model, task, prompt)",
     "fact_lab": "widgets.PromptLab(model, 'sample_facts')",
     "every_prompt": "widgets.every_prompt(orders, experiment('sst2', seeds=0, formats='all'))",
+    "two_orders": "widgets.two_orders(orders)",
+    "two_orders_and_no_text": "widgets.two_orders(orders, content_free=True)",
+    "triangle": "\n".join(
+        [
+            "MODEL, SIZE = model.name, 'quick'",
+            *notebook_cells("04", "for-widget"),
+            notebook_cells("04", "widget")[2],
+        ]
+    ),
     "shift": "widgets.shift(patterns)",
     "calibrated_threshold": "widgets.calibrated_threshold(patterns)",
     "grid_explorer": "\n".join(notebook_cells("06", "for-exercises", "widget")),

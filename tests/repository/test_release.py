@@ -44,15 +44,16 @@ def test_the_first_four_notebooks_follow_their_first_cell(change, mirror, tmp_pa
     """Only the figures of the fixed small prompt and datasets may stay as the task changes."""
     for path in refresh_notebooks.NOTEBOOKS[:4]:
         notebook = nbformat.read(path, 4)
-        notebook.cells[1].source += f"\n{change}"
+        notebook.cells[1].source = notebook.cells[1].source.replace(
+            "\ncheck_", f"\n{change}\ncheck_"
+        )
         nbformat.write(notebook, tmp_path / path.name)
         started = time.perf_counter()
         cells = refresh_notebooks.run(tmp_path / path.name, datasets=True, folder=tmp_path).cells
         assert time.perf_counter() - started < 600 and "did not work" not in str(cells)
+        assert "may not hold" in str(cells[1].outputs) and "stderr" not in str(cells)
         for old, new in zip(nbformat.read(path, 4).cells, cells, strict=True):
-            fixed = "TASK" in change and re.search(
-                "next_token|four|dbpedia|Transportation|hotel", old.source
-            )
+            fixed = "TASK" in change and re.search("next_token|four|rotated|triangle", old.source)
             if pictures(old) and not fixed:
                 assert pictures(new) and pictures(new) != pictures(old), old.source
 
@@ -134,7 +135,7 @@ assert ThreadPoolExecutor().submit(lambda: sum(tqdm(range(4)))).result() == 6"""
     run("micromamba", "run", "--prefix", prefix, "jupyter", "execute", tmp_path / "bar.ipynb")
 
 
-def test_on_binder_every_notebook_and_widget_works_within_2_gb(binder, tmp_path, monkeypatch):
+def test_on_binder_every_notebook_and_widget_works_within_1_7_gb(binder, tmp_path, monkeypatch):
     """One reader opens the notebooks in turn, with no datasets, and closes none of them."""
     monkeypatch.setenv("CALIBKIT_DATA_MIRROR", str(tmp_path))
     clone, python = binder
@@ -161,4 +162,4 @@ def test_on_binder_every_notebook_and_widget_works_within_2_gb(binder, tmp_path,
         finally:
             finished.set()
     print(f"Peak of the server and its kernels: {max(peak) / 1e9:.2f} GB")
-    assert 0.5e9 < max(peak) < 2e9
+    assert 0.5e9 < max(peak) < 1.7e9

@@ -21,12 +21,21 @@ DESK = {"viewport": {"width": 1280, "height": 900}}
 
 # What sticks out of the page or of its own box, unless it is, or is in, a table or a block of code.
 STICKING_OUT = """() => [document.documentElement, ...document.querySelectorAll('article *')]
-    .filter(node => !node.closest('table, svg, math, .cell_input, .highlight:not(.output *)'))
+    .filter(node => !node.closest('table, svg, .math, .cell_input, .highlight:not(.output *)'))
     .filter(node => !node.querySelector(':scope > table'))
     .filter(node => node.getBoundingClientRect().right > innerWidth + 1
         || node.scrollWidth > node.clientWidth + 1 && (node === document.documentElement
             || /auto|scroll|hidden/.test(getComputedStyle(node).overflowX)))
     .map(node => node.outerHTML.slice(0, 200))"""
+
+# The formulas that are wider than their box, and cannot be scrolled.
+CUT_OFF = """() => [...document.querySelectorAll('article math')].filter(formula => {
+    const box = formula.closest('div.math') ?? formula.closest('p, li, td');
+    const right = Math.max(...[...formula.querySelectorAll('mi, mo, mn, mtext')]
+        .map(part => part.getBoundingClientRect().right));
+    box.scrollLeft = 9999;
+    return right - box.scrollLeft > box.getBoundingClientRect().right + 1;
+}).map(formula => formula.textContent)"""
 
 
 def build(source, folder, **variables):
@@ -108,8 +117,10 @@ def test_every_page_fits_the_screen_and_has_legible_explorables(visit, site, scr
         page.evaluate("document.querySelectorAll('article details').forEach(d => d.open = true)")
         assert page.evaluate("innerWidth") == screen["viewport"]["width"], path
         assert not page.evaluate(STICKING_OUT), path
+        assert not page.evaluate(CUT_OFF), path
         heights = page.locator(".calibkit-explorable text").evaluate_all(
-            "all => all.map(t => parseFloat(getComputedStyle(t).fontSize) * t.getScreenCTM().a)"
+            """all => all.map(text => parseFloat(getComputedStyle(text).fontSize)
+                * Math.hypot(text.getScreenCTM().a, text.getScreenCTM().b))"""
         )
         assert min(heights, default=11) >= 11, path
 
@@ -156,7 +167,7 @@ def test_on_the_front_page_a_visitor_biases_a_prompt_and_goes_on_to_the_first_le
 
 def test_a_finger_moves_the_threshold_only_by_dragging_it(visit):
     page = visit(LESSONS[2], PHONE)
-    widget = explorable(page)
+    widget = explorable(page, 1)
     title, grip = widget.element.locator(".title"), widget.element.locator(".grip")
     start, width = middle(grip), widget.element.locator("svg").bounding_box()["width"]
     touch(page, (start, start - [0.3 * (width - 32), 0]))
@@ -164,11 +175,11 @@ def test_a_finger_moves_the_threshold_only_by_dragging_it(visit):
     moved = f"Threshold 0.20: {((run.proba[:, 1] > 0.2) == run.gold).sum()} of 200"
     expect(title).to_contain_text(moved)
     for away in (0, 150):  # a swipe scrolls, whether it starts on the threshold or beside it
-        start, top = middle(explorable(page).element.locator(".grip")), page.evaluate("scrollY")
+        start, top = middle(explorable(page, 1).element.locator(".grip")), page.evaluate("scrollY")
         touch(page, (np.add(start, [away, 0]), np.add(start, [away + 9, -150])), steps=30)
         page.wait_for_function(f"scrollY > {top + 50}")
         expect(title).to_contain_text(moved)
-    start = middle(explorable(page).element.locator(".grip"))
+    start = middle(explorable(page, 1).element.locator(".grip"))
     touch(page, (start, start - [40, 0]), (np.add(start, [80, 0]), np.add(start, [200, 0])))
     page.wait_for_function("visualViewport.scale > 1.2")
     expect(title).to_contain_text(moved)
@@ -182,6 +193,30 @@ def test_the_ring_follows_a_finger_along_the_dots(visit):
     touch(page, (middle(dots.nth(10)), middle(dots.nth(33))))
     best = orders.query("calibration == 'none'")["accuracy"].max()
     expect(widget.summary).to_contain_text(re.compile(rf"Set 0 .*: {percent(best)} uncal"))
+    pinned, start, top = (
+        widget.summary.inner_text(),
+        middle(dots.nth(200)),
+        page.evaluate("scrollY"),
+    )
+    touch(page, (start, np.add(start, [9, -150])), steps=30)  # a swipe scrolls, and pins nothing
+    page.wait_for_function(f"scrollY > {top + 50}")
+    expect(widget.summary).to_have_text(pinned)
+
+
+def test_a_finger_drags_the_triangles_ring_and_scrolls_from_anywhere_else(visit):
+    page = visit(LESSONS[3], PHONE)
+    widget = explorable(page, 2)
+    title, knob = widget.element.locator(".title"), widget.element.locator(".knob")
+    start, empty = middle(knob), middle(widget.element.locator("svg > path").last)
+    first, top = title.text_content(), page.evaluate("scrollY")
+    touch(page, (start, start - [0, 60]))  # upwards, as a scroll would go
+    expect(title).not_to_have_text(first)
+    touch(page, (middle(knob), empty))
+    assert middle(knob) == pytest.approx(empty, abs=2) and page.evaluate("scrollY") == top
+    dragged, beside = title.text_content(), np.add(start, [-90, 0])
+    touch(page, (beside, beside - [0, 150]), steps=30)
+    page.wait_for_function(f"scrollY > {top + 50}")
+    expect(title).to_have_text(dragged)
 
 
 @pytest.mark.parametrize("name", WITH_EXPLORABLES)
@@ -205,9 +240,9 @@ def test_after_back_the_controls_and_the_charts_agree(visit, site, name):
 def test_the_drawer_of_contents_closes_on_the_section_that_is_chosen(visit):
     page = visit(LESSONS[3], PHONE)
     page.locator("button.secondary-toggle:visible").tap()
-    page.locator("dialog").get_by_role("link", name="Why does it work?").tap()
+    page.locator("dialog").get_by_role("link", name="Which prompts gain?").tap()
     expect(page.locator("dialog[open]")).to_have_count(0)
-    expect(page.get_by_role("heading", name="Why does it work?").last).to_be_in_viewport()
+    expect(page.get_by_role("heading", name="Which prompts gain?").last).to_be_in_viewport()
 
 
 def test_a_figure_can_be_enlarged(visit):
@@ -233,8 +268,16 @@ def test_search_and_the_themes_work_from_a_file_and_from_a_servers_subfolder(vis
 
     with serving(respond) as server:
         for base in (site.as_uri(), f"{server}/site"):
-            page = visit("search.html?q=unanimity", base=base)
-            expect(page.locator("#search-results a").first).to_be_visible()
+            page = visit("search.html?q=N/A", PHONE, base)
+            expect(page.locator("#search-results a").first).to_contain_text("remove a prompt")
+            if base.startswith("http"):  # only there can the page fetch its excerpts
+                excerpts = page.locator("#search-results p.context")
+                expect(excerpts).to_have_count(page.locator("#search-results li").count())
+                assert all("N/A" in text for text in excerpts.all_inner_texts()[:3])
+                page.goto(f"{base}/search.html?q=calibrate")
+                expect(excerpts.nth(9)).to_be_visible()
+                assert not re.search(r"\.(md|ipynb|pdf) |Contents", str(excerpts.all_inner_texts()))
+            assert page.evaluate("[innerWidth, document.documentElement.scrollWidth]") == [390, 390]
             page.goto(f"{base}/{LESSONS[3]}")
             assert page.locator("article math").count() > 3
             page.emulate_media(color_scheme="dark")
@@ -244,6 +287,8 @@ def test_search_and_the_themes_work_from_a_file_and_from_a_servers_subfolder(vis
 def test_the_reference_has_every_public_name(site):
     page = (site / "docs/reference.html").read_text(encoding="utf-8")
     assert all(f'id="calibkit.{name}"' in page for name in calibkit.__all__)
+    assert all(f">{name}_<" in page for name in ("classes", "content_free_proba", "prompt"))
+    assert page.count("Each seed draws one set of examples of each size.") == 1
 
 
 def test_a_fork_gets_launch_buttons_a_saved_error_shows_and_a_broken_link_fails(site, tmp_path):

@@ -13,20 +13,23 @@ _RIGHT = "That is right."
 
 
 def check(name: str, answer: Any, *data: Any) -> None:
-    """Say whether an answer is right: a function on several cases, or a value for the `data`."""
+    """Say whether an answer is right: a function on several cases, or a value for the `data`.
+
+    The key of a function gets the `data` too, before each case.
+    """
     if name not in EXERCISES:
         raise unknown("exercise", name, EXERCISES)
     exercise = EXERCISES[name]
     if answer is ...:
         print(_BLANK)
     elif exercise.cases:
-        print(_judge_function(exercise, answer))
+        print(_judge_function(exercise, answer, data))
     else:
         right = _agrees(answer, exercise.key(*data), exercise.exact)
         print(_RIGHT if right else _hint(exercise, [(answer, data)]))
 
 
-def _judge_function(exercise: Exercise, function: Any) -> str:
+def _judge_function(exercise: Exercise, function: Any, data: tuple[Any, ...]) -> str:
     if not callable(function):
         return "Give the function itself, without calling it. The check tries it on several cases."
     tried = []
@@ -37,10 +40,10 @@ def _judge_function(exercise: Exercise, function: Any) -> str:
             return f"Your function raised {type(error).__name__}: {error}\n{_describe(case)}."
         if answer is None or answer is ...:
             return _BLANK if answer is ... else "Your function gives nothing back. Add a `return`."
-        tried.append((answer, case))
-    for answer, case in tried:
-        if not _agrees(answer, exercise.key(*case), exercise.exact):
-            hint = _hint(exercise, [(answer, case), *tried])
+        tried.append((answer, (*data, *case)))
+    for case, (answer, given) in zip(exercise.cases, tried, strict=True):
+        if not _agrees(answer, exercise.key(*given), exercise.exact):
+            hint = _hint(exercise, [(answer, given), *tried])
             return f"{hint}\n{_describe(case)}, and gave {_shown(answer)}."
     return f"{_RIGHT} It passes all {len(tried)} cases."
 
@@ -55,7 +58,7 @@ def _hint(exercise: Exercise, tried: list[tuple[Any, tuple[Any, ...]]]) -> str:
 
 
 def _agrees(answer: Any, right: Any, exact: bool) -> bool:
-    """Accept what a teacher would: rounding, percent, any letter case, and stray spaces."""
+    """Accept what a teacher would: two decimals, percent, any letter case, and stray spaces."""
     if isinstance(right, str | set):
         spellings = {right} if isinstance(right, str) else right
         if exact:
@@ -66,8 +69,11 @@ def _agrees(answer: Any, right: Any, exact: bool) -> bool:
         return False
     in_percent = right.dtype.kind == "f" and (np.abs(given).max() > 1 or "%" in str(answer))
     scales = [1, 100] if in_percent else [1]
-    gaps = (np.abs(given.squeeze() / scale - right.squeeze()).max() for scale in scales)
-    return any(gap <= 0.005 + 1e-9 for gap in gaps)
+    shares, right = [given.squeeze() / scale for scale in scales], right.squeeze()
+    cut_off = np.trunc(100 * right) / 100  # as in 0.66 for two thirds
+    return any(
+        np.abs(one - right).max() <= 0.005 + 1e-9 or np.allclose(one, cut_off) for one in shares
+    )
 
 
 def _wrong_form(answer: Any, right: Any) -> str | None:
@@ -90,9 +96,16 @@ def _wrong_form(answer: Any, right: Any) -> str | None:
 
 def _numbers(answer: Any) -> Any:
     try:
-        return np.char.rstrip(np.asarray(answer).astype(str), " %").astype(float)
+        return np.char.rstrip(np.asarray(_plain(answer)).astype(str), " %").astype(float)
     except (TypeError, ValueError):
         return None
+
+
+def _plain(value: Any) -> Any:
+    """Turn tensors into lists. NumPy refuses those that require a gradient."""
+    if isinstance(value, list | tuple):
+        return [_plain(one) for one in value]
+    return value.tolist() if hasattr(value, "requires_grad") else value
 
 
 def _describe(case: tuple[Any, ...]) -> str:
@@ -100,7 +113,7 @@ def _describe(case: tuple[Any, ...]) -> str:
 
 
 def _shown(value: Any) -> str:
-    if isinstance(value, np.ndarray | np.generic | float):
-        value = np.round(value, 3) if np.asarray(value).dtype.kind == "f" else value
-        return repr(np.asarray(value).tolist())
-    return repr(value)
+    array = np.asarray(_plain(value), dtype=object)
+    if all(isinstance(one, float) for one in array.flat):
+        return repr(array.astype(float).round(3).tolist())
+    return repr(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.metrics import f1_score, recall_score, roc_auc_score
+from sklearn.metrics import f1_score, recall_score
 
 from calibkit.calibration import calibrate
 from calibkit.experiments import compare
@@ -23,8 +23,8 @@ _GLOWING = "A warm, wise and very funny film."
 class Exercise:
     """`key` computes the answer, and each of `slips` a wrong one, under the hint for it.
 
-    With `cases`, the reader writes a function of those arguments. Otherwise the notebook passes
-    its own data to `key`, so that the answer follows the reader's model.
+    With `cases`, the reader writes a function of those arguments. The notebook may pass data of
+    its own to `key` before them, so that the answer follows the reader's model.
     """
 
     key: Callable[..., Any]
@@ -48,8 +48,24 @@ def _label_proba(model: Any, prompt: Prompt, text: Sequence[str]) -> Any:
     return np.exp(Scorer(model, prompt).score(prompt.content_free(text))).mean(axis=0)
 
 
-def _plain(runs: Any) -> Any:
-    return runs.loc[runs["calibration"] == "none", "accuracy"]
+def _scores(model: Any, prompts: Sequence[str], labels: Sequence[str], space: str = " ") -> Any:
+    return np.exp(model.log_probs(prompts, [space + label for label in labels]))
+
+
+def _each(model: Any, examples: Any, texts: Sequence[str], labels: Sequence[str]) -> Any:
+    return _scores(model, [_written(examples, text) for text in texts], labels)
+
+
+def _classified(
+    model: Any,
+    examples: Any,
+    text: str,
+    labels: Any,
+    inputs: Any = CONTENT_FREE,
+    rule: Any = calibrate,
+) -> Any:
+    p, *empty = _each(model, examples, [text, *inputs], labels)
+    return rule(_scaled(p), np.array(empty))
 
 
 def _winner(right: Any, count: int) -> Any:
@@ -62,11 +78,11 @@ def _accuracies(p: Any, positive: Any) -> Any:
 
 
 def _last_gap(runs: Any) -> Any:
-    return runs.groupby("last_positive")["positive_answers"].mean().diff().iloc[-1]
+    return runs.groupby(runs["pattern"].str[-1])["constant"].mean().diff().iloc[-1]
 
 
 def _balanced(runs: Any) -> Any:
-    return runs[runs["positive_examples"] == 2]
+    return runs[runs["positive examples"] == 2]
 
 
 def _last_share(p: Any, model: Any, prompt: Prompt, text: str = _GLOWING) -> Any:
@@ -105,12 +121,8 @@ def _probe_gains(curve: Any, labels: str) -> Any:
     return means["probe"] - means["contextual"]
 
 
-def _around(values: Any, error: Any) -> Any:
-    return values.mean() + A([-2, 2]) * error
-
-
-def _standard_error(values: Any, ddof: int = 1) -> Any:
-    return values.std(ddof=ddof) / np.sqrt(len(values))
+def _resampled(before: Any, after: Any, sets: Any, rows: Any) -> Any:
+    return np.mean(after[np.ix_(sets, rows)]) - np.mean(before[np.ix_(sets, rows)])
 
 
 def _differ(table: Any) -> Any:
@@ -123,10 +135,12 @@ def _to_check(confidence: Any, target: float) -> int:
 
 
 _REVIEWS = [("Dull.", "Negative"), ("Great fun.", "Positive")]
+_SIDES = ["Negative", "Positive"]
 _SCORED = [
     (A([0.06, 0.1, 0.14, 0.22, 0.3, 0.35, 0.41, 0.6]), A([0, 0, 0, 1, 0, 1, 1, 1], bool)),
     (A([0.9, 0.55, 0.8, 0.97, 0.6, 0.7]), A([1, 0, 0, 1, 0, 0], bool)),
     (A([0.4, 0.2, 0.7, 0.9]), A([1, 1, 0, 1], bool)),
+    (A([0.3, 0.8, 0.5, 0.2]), A([0, 0, 0, 1], bool)),
     (A([0.991, 0.993, 0.995, 0.997]), A([0, 0, 1, 1], bool)),
 ]
 _P = [A([[0.6, 0.4], [0.9, 0.1], [0.3, 0.7]]), A([[0.5, 0.3, 0.2], [0.2, 0.1, 0.7]])]
@@ -154,7 +168,7 @@ EXERCISES = {
         [(_REVIEWS, "Superb."), (_REVIEWS[1:], "Too long."), ([], "Superb.")],
         exact=True,
     ),
-    "label_probabilities": Exercise(
+    "from_logits": Exercise(
         lambda logits, ids: softmax(logits[ids]),
         "Take the exponential of the logits, keep the labels' entries, and scale those.",
         {
@@ -184,6 +198,25 @@ EXERCISES = {
         },
     ),
     # Notebook 02
+    "score_labels": Exercise(
+        lambda model, prompt, labels: _scores(model, [prompt], labels)[0],
+        "Take the softmax of the logits after the last token, and read each label's token there.",
+        {
+            "A label's token begins with a space, so put one before the label.": (
+                lambda model, prompt, labels: _scores(model, [prompt], labels, "")[0]
+            ),
+            "Those sum to one. Give each label's share of the whole vocabulary, unscaled.": (
+                lambda model, prompt, labels: _scaled(_scores(model, [prompt], labels)[0])
+            ),
+            "Those are logarithms. Give the probabilities.": (
+                lambda model, prompt, labels: np.log(_scores(model, [prompt], labels)[0])
+            ),
+        },
+        [
+            (_written(_REVIEWS, "Superb."), _SIDES),
+            ("Dull. It was bad\nFun. It was good\nToo long. It was", ["good", "bad", "long"]),
+        ],
+    ),
     "order_swing": Exercise(
         lambda table: np.ptp(table, axis=1).mean(),
         "In each row, take the best accuracy minus the worst. Then average over the rows.",
@@ -192,18 +225,10 @@ EXERCISES = {
             "That is the swing between sets. Orders run along axis 1.": (
                 lambda table: np.ptp(table, axis=0).mean()
             ),
+            "That is the median swing. Give the mean.": lambda table: np.median(np.ptp(table, 1)),
             "That is the largest swing. Give the mean.": lambda table: np.ptp(table, axis=1).max(),
         },
-        [(A([[0.5, 0.7, 0.6], [0.9, 0.8, 0.8]]),), (A([[0.6, 0.9], [0.7, 0.7], [0.4, 0.55]]),)],
-    ),
-    "poor_prompts": Exercise(
-        lambda runs: (_plain(runs) < 0.6).mean(),
-        "Keep the rows whose `calibration` is 'none', and compare their `accuracy` with 0.6.",
-        {
-            "That includes the calibrated runs.": lambda runs: (runs["accuracy"] < 0.6).mean(),
-            "That is a count. Give the share.": lambda runs: (_plain(runs) < 0.6).sum(),
-            "That is the share of the others.": lambda runs: (_plain(runs) >= 0.6).mean(),
-        },
+        [(A([[0.5, 0.7, 0.6], [0.9, 0.8, 0.8]]),), (A([[0.5, 0.9], [0.7, 0.7], [0.4, 0.45]]),)],
     ),
     "winner_on_the_rest": Exercise(
         lambda right, n: _winner(right, n)[n:].mean(),
@@ -230,6 +255,9 @@ EXERCISES = {
             "Also try a threshold below every input, which calls them all positive.": (
                 lambda p, positive: _accuracies(p, positive)[1:].max()
             ),
+            "Also try a threshold above every input, which calls them all negative.": (
+                lambda p, positive: max(np.mean((p >= cut) == positive) for cut in p)
+            ),
             "A fixed grid can miss the best threshold. Try one at each value of `p`.": (
                 lambda p, positive: max(np.mean((p > n / 100) == positive) for n in range(101))
             ),
@@ -241,24 +269,25 @@ EXERCISES = {
     ),
     "balanced_gap": Exercise(
         lambda runs: _last_gap(_balanced(runs)),
-        "Keep `positive_examples == 2`, and average `positive_answers` by `last_positive`.",
+        "Keep the rows with two `positive examples`, and average `constant` by the last letter.",
         {
             "The sign is reversed.": lambda runs: -_last_gap(_balanced(runs)),
             "That uses every pattern. Keep only those with two examples of each class.": _last_gap,
         },
     ),
-    "ranking_quality": Exercise(
-        lambda p, positive: roc_auc_score(positive, p),
-        "Compare every positive input with every negative one, and give the share that is higher.",
+    "measure_bias": Exercise(
+        lambda *given: _scaled(_each(*given).mean(axis=0)),
+        "Score the labels after each text's prompt, average over the texts, and then scale.",
         {
-            "The comparison is the wrong way round.": lambda p, positive: roc_auc_score(
-                positive, -p
+            "That is the median over the texts. Take their mean.": (
+                lambda *given: _scaled(np.median(_each(*given), axis=0))
             ),
-            "That is an accuracy. A ranking needs no threshold.": (
-                lambda p, positive: np.mean((p > 0.5) == positive)
+            "That uses only the first text.": lambda *given: _scaled(_each(*given)[0]),
+            "That scales each text's scores. Average first, and scale once, as the paper does.": (
+                lambda *given: _scaled(_each(*given)).mean(axis=0)
             ),
         },
-        _SCORED,
+        [(_REVIEWS, ["Superb.", "A joy.", "Awful."], _SIDES), ([], ["Superb.", "Awful."], _SIDES)],
     ),
     # Notebook 04
     "by_hand": Exercise(
@@ -281,27 +310,25 @@ EXERCISES = {
             "That is the share with 'N/A'.": partial(_last_share, text="N/A"),
         },
     ),
-    "calibrate": Exercise(
-        calibrate,
-        "Average the content-free rows, divide each row of `p` by that, and scale each row.",
+    "calibrated": Exercise(
+        _classified,
+        "Score the labels for the text, divide by the content-free inputs' bias, and scale.",
         {
+            "That is the uncalibrated answer.": partial(_classified, rule=lambda p, empty: p),
             "That multiplies by the bias. Divide by it.": (
-                lambda p, empty: _scaled(p * empty.mean(axis=0))
+                partial(_classified, rule=lambda p, empty: _scaled(p * empty.mean(axis=0)))
             ),
-            "That subtracts the bias, as for open answers. Here, divide by it.": (
-                lambda p, empty: p - empty.mean(axis=0)
+            "That subtracts probabilities. Subtracting their logarithms is dividing them.": (
+                partial(_classified, rule=lambda p, empty: p - _scaled(empty.mean(axis=0)))
             ),
-            "That scales the columns. Each row should sum to one: use axis=1, keepdims=True.": (
-                lambda p, empty: _scaled((p / empty.mean(axis=0)).T).T
+            "That takes the median of the content-free inputs. Take their mean.": (
+                partial(_classified, rule=lambda p, empty: calibrate(p, np.median(empty, axis=0)))
             ),
-            "That uses only the first content-free input. Average all the rows.": (
-                lambda p, empty: calibrate(p, empty[0])
-            ),
-            "That is the paper's softmax, which picks the same class. Divide by the sum instead.": (
-                lambda p, empty: softmax(p / empty.mean(axis=0), axis=1)
+            'That uses only "N/A". Measure the bias on all three content-free inputs.': (
+                partial(_classified, inputs=["N/A"])
             ),
         },
-        [(_P[0], A([[0.8, 0.2], [0.6, 0.4]])), (_P[1], A([[0.7, 0.1, 0.2], [0.5, 0.3, 0.2]]))],
+        [(_REVIEWS, "It has its moments.", _SIDES), (_REVIEWS[::-1], "A joy.", _SIDES)],
     ),
     # Notebook 05
     "first_token": Exercise(
@@ -335,24 +362,28 @@ EXERCISES = {
         {"That task gains least.": lambda runs: _names(_task_gains(runs).idxmin())},
     ),
     # Notebook 06
-    "gain_interval": Exercise(
-        lambda before, after: _around(after - before, _standard_error(after - before)),
-        "A standard error is the differences' standard deviation over the root of their number.",
+    "resampled_gain": Exercise(
+        _resampled,
+        "Take the drawn sets, then the drawn rows of each, and subtract the two means.",
         {
-            "That treats the two as independent. They share their prompts, so subtract first.": (
-                lambda a, b: _around(b - a, np.hypot(_standard_error(a), _standard_error(b)))
+            "That ignores the draw.": lambda before, after, *_: after.mean() - before.mean(),
+            "That draws only the sets. They share their test rows, so draw those too.": (
+                lambda before, after, sets, _: after[sets].mean() - before[sets].mean()
             ),
-            "Divide the standard deviation by the square root of the number of prompts.": (
-                lambda a, b: _around(b - a, (b - a).std(ddof=1))
+            "That draws only the rows. Other examples would give another gain, so draw the sets.": (
+                lambda before, after, _, rows: after[:, rows].mean() - before[:, rows].mean()
             ),
-            "A sample's standard deviation needs ddof=1.": (
-                lambda a, b: _around(b - a, _standard_error(b - a, 0))
+            "Use the same draw for both methods, so that the comparison stays paired.": (
+                lambda before, after, sets, rows: after[sets][:, rows].mean() - before.mean()
             ),
-            "The sign is reversed.": lambda a, b: _around(a - b, _standard_error(a - b)),
+            "What is drawn twice counts twice.": (
+                lambda before, after, *drawn: _resampled(before, after, *map(np.unique, drawn))
+            ),
+            "The sign is reversed.": lambda *given: -_resampled(*given),
         },
         [
-            (A([0.5, 0.8, 0.6]), A([0.8, 0.85, 0.7])),
-            (A([0.9, 0.4, 0.7, 0.6]), A([0.8, 0.7, 0.7, 0.8])),
+            (_TEN[:, :4], _TEN[:, 4:8], A([0, 0, 2]), A([1, 1, 1, 3])),
+            (_TEN[1:, :3], _TEN[1:, 5:8], A([1, 1]), A([0, 0, 2])),
         ],
     ),
     "best_shots": Exercise(

@@ -9,6 +9,7 @@ from calibkit.lessons.widgets.explorables import (
     calibrated_threshold,
     every_prompt,
     shift,
+    two_orders,
 )
 from calibkit.lessons.widgets.lab import PromptLab
 from calibkit.lessons.widgets.panel import Panel, View, menu
@@ -22,4 +23,5 @@ __all__ = [
     "every_prompt",
     "menu",
     "shift",
+    "two_orders",
 ]

@@ -10,13 +10,26 @@ import anywidget
 import numpy as np
 import pandas as pd
 import traitlets
+from scipy.special import expit, logsumexp
 
 from calibkit.errors import CalibkitError
 from calibkit.experiments import Run
 from calibkit.experiments.conditions import check_alike
+from calibkit.experiments.metrics import Array
 from calibkit.experiments.summary import pair_of, source_of
 from calibkit.lessons import findings, plots
-from calibkit.lessons.chart import AFTER, BEFORE, GREY, INK, Chart, finish, panels
+from calibkit.lessons.chart import (
+    AFTER,
+    BEFORE,
+    CLASS_COLOURS,
+    GREY,
+    INK,
+    Chart,
+    finish,
+    literal,
+    panel,
+    panels,
+)
 from calibkit.lessons.widgets.panel import with_still
 
 SCRIPTS = Path(__file__).with_name("js")
@@ -51,7 +64,7 @@ class Explorable(anywidget.AnyWidget):
         return with_still(self, self.still.alt, self.still, partial(holder, self.name, self.data))
 
 
-def every_prompt(orders: pd.DataFrame, formats: pd.DataFrame, calibrated: bool = False) -> Any:
+def every_prompt(orders: pd.DataFrame, formats: pd.DataFrame) -> Any:
     """Draw a dot for each example set, order and format, with a switch that calibrates them all."""
     drawn = orders[orders["order"] == orders["order"].iloc[0]]
     groups = {"Example sets": drawn, "Orders": orders, "Formats": formats}
@@ -64,7 +77,6 @@ def every_prompt(orders: pd.DataFrame, formats: pd.DataFrame, calibrated: bool =
         "from dot to dot, and up and down from group to group.",
         "source": f"{source}. Each line of dots is one example set, or one format.",
         "chance": 1 / len(orders["record"].iloc[0]["classes"]),
-        "calibrated": calibrated,
         "groups": [{"name": name, "dots": _dots(runs)} for name, runs in groups.items()],
     }
     return Explorable("dots", data, _still_dots(data, source))
@@ -72,15 +84,15 @@ def every_prompt(orders: pd.DataFrame, formats: pd.DataFrame, calibrated: bool =
 
 def _still_dots(data: Data, source: str) -> Chart:
     """Draw what the explorable opens on."""
-    when, colour = ("after", AFTER) if data["calibrated"] else ("before", BEFORE)
     axes = panels(len(data["groups"]), 4.8, across=1, sharex=True)
     for ax, group in zip(axes, data["groups"], strict=True):
         dots = pd.DataFrame(group["dots"])
-        ax.scatter(dots[when], -dots["lane"], s=18, color=colour, alpha=0.6, lw=0, clip_on=False)
+        before = dots["before"]
+        ax.scatter(before, -dots["lane"], s=18, color=BEFORE, alpha=0.6, lw=0, clip_on=False)
         ax.axvline(data["chance"], color=GREY, ls=":", label="chance")
-        figures = f"mean {dots[when].mean():.0%}, worst {dots[when].min():.0%}"
+        figures = f"mean {before.mean():.0%}, worst {before.min():.0%}"
         ax.set(yticks=[], title=f"{group['name']}: {figures}")
-    title = f"Every prompt's accuracy, {when} calibration"
+    title = "Every prompt's accuracy, before calibration"
     note = "Each line of dots is one example set, or one format"
     chart = finish(axes, title, source, x="Accuracy", percent="x", note=note)
     chart.alt += "".join(f" {ax.get_title('left')}." for ax in axes)
@@ -109,7 +121,7 @@ def shift(patterns: pd.DataFrame) -> Any:
         "hint": "Click a label to flip it. Then drag the threshold until accuracy comes back.",
     }
     positive, gold = np.array(data["runs"][data["start"]]["positive"]), np.array(data["gold"])
-    best = findings.thresholds(patterns[patterns["key"] == data["key"]])["best_threshold"].item()
+    best = max(np.arange(101) / 100, key=lambda cut: np.sum((positive > cut) == gold))
     cuts = {"Cut at one half": 0.5, "At the best threshold": best}
     still = plots.piles(positive, gold, cuts, data["classes"], _shown(data), (BEFORE, INK))
     return Explorable("shift", data, still)
@@ -128,6 +140,66 @@ def calibrated_threshold(patterns: pd.DataFrame) -> Any:
     return Explorable("threshold", data, still)
 
 
+def two_orders(orders: pd.DataFrame, content_free: bool = False) -> Any:
+    """Draw each input's log-odds under one order of the first example set, against another order.
+
+    It opens on the two orders that lie furthest apart. `content_free` adds those inputs too.
+    """
+    runs = orders[orders["fitted"] & (orders["seed"] == orders["seed"].iloc[0])]
+    records, found = list(runs.drop_duplicates("key")["record"]), []
+    for run in records:
+        log_odds, gold, empty = _two_classes(run)
+        labels = " ".join(run.classes[label][:3] for label in run.examples[0]["labels"])
+        one = {"name": f"{run.order} ({labels})", "inputs": log_odds.round(3).tolist()}
+        found.append(one | {"empty": empty[1:].round(3).tolist() if content_free else []})
+    means = [np.mean(one["inputs"]) for one in found]
+    data = {
+        "question": "What does another order of the examples do to each input?",
+        "hint": "Choose two orders of the same examples, and watch the line leave the diagonal.",
+        "source": f"{source_of(runs)}. We chose to open on the two furthest apart.",
+        "classes": [run.classes[0], run.classes[-1]],
+        "gold": gold.astype(int).tolist(),
+        "orders": found,
+        "emptyNames": [f'"{text}"' if text else "no text" for text in run.content_free_inputs],
+        "start": [int(np.argmin(means)), int(np.argmax(means))],
+    }
+    return Explorable("orders", data, _still_orders(data))
+
+
+def _still_orders(data: Data) -> Chart:
+    """Draw the pair of orders that the explorable opens on."""
+    ax, (first, second) = panel(5.4), (data["orders"][one] for one in data["start"])
+    x, y, gold = np.array(first["inputs"]), np.array(second["inputs"]), np.array(data["gold"])
+    for side, name in enumerate(data["classes"]):
+        ax.scatter(x[gold == side], y[gold == side], 16, CLASS_COLOURS[side], label=literal(name))
+    ax.axline((0, 0), slope=1, color=GREY, ls=":", label="no change")
+    ax.axline((0, np.mean(y - x)), slope=1, color=INK, label=f"a constant: {np.mean(y - x):+.1f}")
+    for name, *point in zip(data["emptyNames"], first["empty"], second["empty"], strict=False):
+        ax.scatter(*point, 90, AFTER, "D", edgecolors="white", label="content-free")
+        ax.annotate(literal(name), point, (9, -9), "data", "offset points", color=AFTER)
+    ax.set_aspect("equal", "datalim")
+    ax.grid(alpha=0.3)
+    title = f"Each input's log-odds of {data['classes'][1]}, under two orders"
+    axes = {"x": f"With the order {first['name']}", "y": f"With the order {second['name']}"}
+    return finish(ax, title, data["source"].rstrip("."), **axes)
+
+
+def _two_classes(run: Run) -> tuple[Array, Array, Array]:
+    """View a run as a choice between its first class and its last, leaving out other rows.
+
+    It gives the last class's log-odds for each row, whether that class is right, and its log-odds
+    for the content-free inputs: their average first, and then each.
+    """
+    scores, gold = np.array(run.log_probs), np.array(run.gold)
+    rows, empty = np.isin(gold, (0, scores.shape[1] - 1)), run.content_free_log_probs
+    scores, empty = scores[rows], np.vstack([logsumexp(empty, axis=0), empty])
+    return scores[:, -1] - scores[:, 0], gold[rows] > 0, empty[:, -1] - empty[:, 0]
+
+
+def _pattern(run: Run) -> str:
+    return "".join(str(int(label != 0)) for label in run.examples[0]["labels"])
+
+
 def _shown(data: Data) -> str:
     """Give the source of a still picture, which has only the run that the explorable opens on."""
     labels = " ".join(data["classes"][int(label)] for label in data["start"])
@@ -141,16 +213,13 @@ def _distributions(patterns: pd.DataFrame) -> Data:
     """
     runs = patterns[patterns["fitted"] & (patterns["seed"] == patterns["seed"].iloc[0])]
     start = findings.run_with_gain(runs)
-    classes, gold = start["classes"], findings.two_classes(start)[1]
-
-    def pattern(run: Run) -> str:
-        return "".join(str(int(label != 0)) for label in run.examples[0]["labels"])
+    classes, gold = start["classes"], _two_classes(start)[1]
 
     found = {}
     for run in runs["record"]:
-        positive, content_free = (x.round(6).tolist() for x in findings.two_classes(run)[::2])
-        found[pattern(run)] = {"positive": positive, "content_free": content_free}
-    if len(found) < 2 ** len(pattern(start)) or not len(gold):
+        positive, content_free = (expit(x).round(6).tolist() for x in _two_classes(run)[::2])
+        found[_pattern(run)] = {"positive": positive, "content_free": content_free}
+    if len(found) < 2 ** len(_pattern(start)) or not len(gold):
         raise CalibkitError('Give runs with patterns="all", and test rows of their two classes.')
     others = f"; only the rows of {classes[0]} and {classes[-1]}" if len(classes) > 2 else ""
     return {
@@ -158,7 +227,6 @@ def _distributions(patterns: pd.DataFrame) -> Data:
         "gold": gold.astype(int).tolist(),
         "inputs": ["the average of all", *(f'"{text}"' for text in start["content_free_inputs"])],
         "runs": found,
-        "start": pattern(start),
-        "key": start["key"],
+        "start": _pattern(start),
         "source": f"{source_of(runs)}{others}. We chose to open on the one that gains most.",
     }

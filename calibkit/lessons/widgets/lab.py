@@ -266,7 +266,9 @@ class PromptLab(Panel):
         counts = [int((answers == gold).sum()) for answers in (before, after)]
         self._scored[_key(trial)] = View(
             f"Of {counted(len(gold), 'test row')}, the prompt gets {counts[0]} right before "
-            f"calibration and {counts[1]} after. {counted(len(flipped), 'answer')} flipped.",
+            f"calibration and {counts[1]} after. {counted(len(flipped), 'answer')} flipped.\n"
+            "Whatever the prompt asks, the test rows stay those of its task, such as: "
+            + " ".join(self._pool.example(texts[0], gold[0]).split()),
             more=tabled("The answers that flipped", flipped, "flips") if len(flipped) else "",
         )
         self._remember([f"{count / len(gold):.0%}" for count in counts])

@@ -161,6 +161,10 @@ class CopyButton(anywidget.AnyWidget):
     _esm = Path(__file__).with_name("js") / "copy.js"
     text = traitlets.Unicode().tag(sync=True)
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.on_msg(lambda *_: self.send(self.text))
+
 
 def typed(text: str) -> str:
     """Give the text of a control, or refuse it if it is too long."""

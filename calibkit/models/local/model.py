@@ -43,14 +43,16 @@ class LocalModel:
             config, "max_seq_len", 0
         )
         self.window: int = limit if limit > 0 else UNSTATED_WINDOW
-        self.encoder, self._tokenizer = Encoder(name, tokenizer), tokenizer
+        # The lessons' exercises call these two directly, so that they need no second copy.
+        self.network, self.tokenizer = network.eval().requires_grad_(False), tokenizer
+        self.encoder = Encoder(name, tokenizer)
         # Gemma scores far worse without its start token, yet some of its tokenizers add none.
         if "gemma" in config.model_type and not self.encoder.start and tokenizer.bos_token:
             self.encoder.start = [tokenizer.bos_token_id]
             self.settings = {**settings, "start_token": "added"}  # so no run without it is reused
         self.chat: Chat | None = None
         self._busy = threading.Lock()  # the engine's kept prefix and hooks serve one pass at a time
-        self.engine = (PackedEngine if can_pack(config) else ReusingEngine)(network.eval())
+        self.engine = (PackedEngine if can_pack(config) else ReusingEngine)(network)
         ends = network.generation_config.eos_token_id
         self._ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
 
@@ -70,9 +72,9 @@ class LocalModel:
     def as_chat(self) -> Self:
         """Give a model with the same weights that reads conversations."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), encoder=Encoder(self.name, self._tokenizer, chat=True))
-        twin.chat = chat = read_chat(self.name, self._tokenizer, twin.encoder)
-        template = [self._tokenizer.chat_template, chat.render(SAMPLE)]
+        vars(twin).update(vars(self), encoder=Encoder(self.name, self.tokenizer, chat=True))
+        twin.chat = chat = read_chat(self.name, self.tokenizer, twin.encoder)
+        template = [self.tokenizer.chat_template, chat.render(SAMPLE)]
         twin.settings = {**self._loaded_as, "chat": fingerprint(template)}
         if (chat.end or "").strip():
             twin._ends = self._ends | set(twin.encoder.encode([chat.end or ""])[0][-1:])

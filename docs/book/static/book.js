@@ -21,3 +21,14 @@ addEventListener("click", (event) => event.target.closest("dialog a[href]")?.clo
 
 // A search result's excerpt is fetched, which a page that is opened as a file may not do.
 DOCUMENTATION_OPTIONS.SHOW_SEARCH_SUMMARY = location.protocol !== "file:";
+
+// Sphinx takes an excerpt from the page's main part, which in this theme includes the menus.
+addEventListener("DOMContentLoaded", () => {
+  if (typeof Search === "undefined") return;
+  const toText = Search.htmlToText;
+  Search.htmlToText = (page, anchor) => {
+    const article = new DOMParser().parseFromString(page, "text/html").querySelector("article");
+    article.querySelectorAll(".cell, annotation").forEach((code) => code.remove());
+    return toText(`<div role="main">${article.innerHTML}</div>`, anchor);
+  };
+});

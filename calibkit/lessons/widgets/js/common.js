@@ -3,6 +3,7 @@
 
 const [BEFORE, AFTER] = ["#D55E00", "#0072B2"];
 const CLASS_COLOURS = ["#CC79A7", "#009E73"];
+const DIAMOND = "M0 -8 l8 8 l-8 8 l-8 -8 z";
 const SHAPES = ["svg", "g", "line", "circle", "text", "path", "rect"];
 
 function add(parent, tag, attributes = {}, text = "") {
@@ -144,12 +145,17 @@ function piles(stage, data, width, pile, colour) {
   return { svg, title, line, handle, x, bottom, place, cutAt };
 }
 
-function pileLegend(parts, data) {
-  const legend = add(parts.stage, "div", { class: "legend" });
-  for (const side of [1, 0]) {
-    const key = add(legend, "span");
-    add(key, "span", { style: `color: ${CLASS_COLOURS[side]}` }, "●");
-    add(key, "span", {}, ` truly ${data.classes[side]}`);
+/** A line of keys under the chart. Each is a sign, its colour and its meaning. */
+function legend(parts, keys) {
+  const line = add(parts.stage, "div", { class: "legend" });
+  for (const [sign, colour, meaning] of keys) {
+    const key = add(line, "span");
+    add(key, "span", { style: `color: ${colour}` }, sign);
+    add(key, "span", {}, ` ${meaning}`);
   }
-  add(legend, "span", {}, "○ on the wrong side of the threshold");
+}
+
+function pileLegend(parts, data) {
+  const keys = [1, 0].map((side) => ["●", CLASS_COLOURS[side], `truly ${data.classes[side]}`]);
+  legend(parts, [...keys, ["○", "inherit", "on the wrong side of the threshold"]]);
 }

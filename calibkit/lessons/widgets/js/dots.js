@@ -5,7 +5,6 @@ function draw(root, data) {
   const parts = frame(root, data);
   const label = add(parts.controls, "label");
   const calibrate = control(label, "input", { type: "checkbox", role: "switch" });
-  calibrate.checked = data.calibrated;
   add(label, "span", {}, " Calibrate");
 
   const groups = data.groups.map((group) => ({
@@ -71,8 +70,8 @@ function draw(root, data) {
     parts.summary.textContent = dot
       ? `${dot.about}: ${percent(dot.before)} uncalibrated, ${percent(dot.after)} calibrated.`
       : "No dot is chosen yet.";
+    for (const mark of [ring, trail]) mark.setAttribute("visibility", dot ? "visible" : "hidden");
     if (!dot) return;
-    ring.setAttribute("visibility", "visible");
     ring.classList.toggle("pinned", pin);
     ring.classList.toggle("moves", travelling);
     move(ring, x(accuracy(dot)), dot.y);
@@ -87,7 +86,8 @@ function draw(root, data) {
   }
 
   function press(event) {
-    const dot = nearest(event);
+    const [dot, before] = [nearest(event), [chosen, pinned]];
+    svg.onpointercancel = () => choose(...before); // the browser took it for a scroll or a pinch
     choose(dot, !(pinned && dot === chosen));
   }
 

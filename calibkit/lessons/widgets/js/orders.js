@@ -1,0 +1,86 @@
+// A prompt adds a constant. Each of `data.orders` has the inputs' log-odds, and perhaps those of the
+// content-free inputs.
+
+/** How far `ys` lie above `xs` on average, and how far from that a typical input is. */
+function constantOf(xs, ys) {
+  const gaps = ys.map((y, row) => y - xs[row]);
+  const constant = mean(gaps);
+  return { constant, scatter: Math.sqrt(mean(gaps.map((gap) => (gap - constant) ** 2))) };
+}
+
+const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(2)}`;
+
+function draw(root, data) {
+  const parts = frame(root, data);
+  const menus = ["Across", "Up"].map((name, place) => {
+    const menu = control(add(parts.controls, "label", {}, `${name} `), "select");
+    for (const order of data.orders) add(menu, "option", {}, order.name);
+    menu.selectedIndex = data.start[place];
+    menu.onchange = show;
+    return menu;
+  });
+  const pairs = data.orders.flatMap((one, place) =>
+    data.orders.slice(0, place).map((other) => constantOf(one.inputs, other.inputs)),
+  );
+  const values = data.orders.flatMap((order) => [...order.inputs, ...order.empty]);
+  const reach = Math.ceil(Math.max(...values.map(Math.abs)));
+  const names = data.emptyNames.slice(0, data.orders[0].empty.length);
+  let x, y, title, dots, line, empty;
+
+  function layOut(width) {
+    const [left, top] = [46, 24];
+    const side = Math.min(width - left - 14, 400);
+    const svg = canvas(parts.stage, left + side + 14, top + side + 42);
+    svg.setAttribute("role", "img");
+    svg.setAttribute("aria-label", "Each input's log-odds under one order, against another");
+    x = (value) => left + ((value + reach) / (2 * reach)) * side;
+    y = (value) => top + side - (x(value) - left);
+    title = add(svg, "text", { class: "title", x: 2, y: 14 });
+    const name = `Log-odds of ${data.classes[1]}`;
+    const ticks = Array.from({ length: 2 * reach + 1 }, (_, step) => step - reach);
+    axis(svg, x, top + side, ticks, String, `${name}, first order`);
+    for (const tick of [-reach, 0, reach])
+      add(svg, "text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, tick);
+    const upright = `translate(14 ${y(0)}) rotate(-90)`;
+    add(svg, "text", { transform: upright, "text-anchor": "middle" }, `${name}, second order`);
+    const across = (a, b, c, d) => ({ x1: x(a), y1: y(b), x2: x(c), y2: y(d) });
+    add(svg, "line", { class: "rule", ...across(-reach, -reach, -reach, reach) });
+    add(svg, "line", { class: "rule faint", ...across(0, -reach, 0, reach) });
+    add(svg, "line", { class: "rule faint", ...across(-reach, 0, reach, 0) });
+    add(svg, "line", { class: "rule dotted", ...across(-reach, -reach, reach, reach) });
+    dots = data.gold.map((gold) =>
+      add(svg, "circle", { class: "moves", r: 3, fill: CLASS_COLOURS[gold], "fill-opacity": 0.75 }),
+    );
+    line = add(svg, "line", { stroke: "currentColor", "stroke-width": 1.5 });
+    empty = names.map((text) => {
+      const mark = add(svg, "g", { class: "moves" });
+      add(mark, "path", { d: DIAMOND, fill: AFTER, stroke: "white" });
+      add(mark, "text", { class: "over", x: 9, y: 14 }, text);
+      return mark;
+    });
+    const keys = [1, 0].map((gold) => ["●", CLASS_COLOURS[gold], `truly ${data.classes[gold]}`]);
+    keys.push(["┈", "#888", "no change"], ["—", "inherit", "a constant added"]);
+    legend(parts, names.length ? [...keys, ["◆", AFTER, "content-free"]] : keys);
+    show();
+  }
+
+  function show() {
+    const [first, second] = menus.map((menu) => data.orders[menu.selectedIndex]);
+    const { constant, scatter } = constantOf(first.inputs, second.inputs);
+    dots.forEach((dot, row) => move(dot, x(first.inputs[row]), y(second.inputs[row])));
+    const [from, to] = [Math.max(-reach, -reach - constant), Math.min(reach, reach - constant)];
+    const ends = { x1: x(from), y1: y(from + constant), x2: x(to), y2: y(to + constant) };
+    for (const [name, value] of Object.entries(ends)) line.setAttribute(name, value);
+    title.textContent = `The second order adds ${signed(constant)}, give or take ${scatter.toFixed(2)}`;
+    empty.forEach((mark, n) => move(mark, x(first.empty[n]), y(second.empty[n])));
+    const added = names.map((name, n) => `${signed(second.empty[n] - first.empty[n])} to ${name}`);
+    const fewer = (measure, own) => pairs.filter((pair) => measure(pair) < own - 1e-9).length;
+    parts.summary.textContent =
+      (names.length ? `It adds ${added.join(", ")}. ` : "") +
+      `Of these examples' ${pairs.length} pairs of orders, ` +
+      `${fewer((pair) => Math.abs(pair.constant), Math.abs(constant))} have a smaller constant, ` +
+      `and ${fewer((pair) => pair.scatter, scatter)} lie closer to their line.`;
+  }
+
+  atEachWidth(parts.stage, layOut);
+}

@@ -65,9 +65,10 @@ def headline() -> str:
     change = means.apply("from {0[none]:.0f}% to {0[contextual]:.0f}%".format, axis=1)
     gain = compare(grid).query("calibration == 'contextual'")["difference"]
     return (
-        f"On the four tasks of the figure, calibration raises the mean accuracy of each of our "
-        f"{len(ours)} models, by {ours.min():.0f} to {ours.max():.0f} points. GPT-2 large goes "
-        f"{change['gpt2-large']}, close to the paper's GPT-2 XL, which goes {change['gpt2-xl']}.\n"
+        f"On the figure's four tasks, with four examples, calibration raises the mean accuracy of "
+        f"each of our {len(ours)} models, by {ours.min():.0f} to {ours.max():.0f} points. "
+        f"GPT-2 large goes {change['gpt2-large']}, close to the paper's GPT-2 XL, which goes "
+        f"{change['gpt2-xl']}.\n"
         "Over all the paper's tasks it gains less, and not everywhere. "
         f"Of our {len(gain)} combinations of model, task and number of shots, it wins in "
         f"{(gain > 0).sum()} and loses in {(gain < 0).sum()}."
@@ -105,11 +106,12 @@ def later() -> str:
         "Given unlabelled texts, [later methods](docs/methods.md#leaderboard) can do better. With "
         f"SmolLM2-360M, our `neighbors` gets {mean['neighbors']:.1f}% right on those four tasks, "
         f"against {mean['contextual']:.1f}% for contextual calibration. But that rests on three "
-        "sets of examples, SmolLM2-1.7B gains nothing from it, and it can fail badly if one class "
-        "is far more common.\n"
+        "sets of examples, we could not show a gain for SmolLM2-1.7B, and it can fail badly if one "
+        "class is far more common.\n"
         f"Given 32 labels, `probe` gets {learnt['probe']:.0f}% right on "
         "[five tasks](docs/methods.md#learning-curve), where a sentence encoder with logistic "
-        f"regression gets {learnt['encoder']:.0f}%."
+        f"regression gets {learnt['encoder']:.0f}%. We tuned both of our methods on the training "
+        "rows of these tasks, and with 77 classes the encoder wins."
     )
 
 

@@ -232,7 +232,9 @@ def two_orders(widget, folder, content_free=False):
         expect(widget.summary).to_contain_text(f"{np.tril(smaller, -1).sum()} have a smaller")
         return dots.evaluate_all("dots => dots.map(dot => dot.style.transform)")
 
-    low, high = x.mean(axis=1).argmin(), x.mean(axis=1).argmax()
+    menus = widget.element.get_by_role("combobox").all()
+    low, high = (menu.evaluate("menu => menu.selectedIndex") for menu in menus)
+    assert np.mean(x[high] - x[low]) > 1
     opening = shows(low, high)
     expect(widget.element.locator(".over")).to_have_count(3 * content_free)
     if content_free:
@@ -241,7 +243,7 @@ def two_orders(widget, folder, content_free=False):
         ]
         expect(widget.summary).to_contain_text(f'{empty[1] - empty[0]:+.2f} to "N/A"')
     widget.photograph(f"two_orders_{content_free}")
-    for menu, place in zip(widget.element.get_by_role("combobox").all(), (5, 9), strict=True):
+    for menu, place in zip(menus, (5, 9), strict=True):
         menu.select_option(index=place)
     assert shows(5, 9) != opening
 

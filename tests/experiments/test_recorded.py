@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import logit, logsumexp, softmax
+from scipy.special import logit
 
 from calibkit import CalibkitError, Prompt, compare, load_results, load_task, read_table, sweep
 from calibkit.experiments import load_recorded
@@ -33,7 +33,7 @@ RUNS = {
     "gpt2/open_answers": 5 * (1 + 4 * 3),
     "gpt2-medium/classes": 6 * (1 + 3 * 3),
     "gpt2-medium/open_answers": 5 * (1 + 3 * 3),
-    "gpt2-large/classes": 5 * (1 + 3 * 3),  # `make gpt2-family` goes on with the rest
+    "gpt2-large/classes": 6 * (1 + 3 * 3),
     "gpt2/patterns": 16 * 5,
     "gpt2/orders": 5 * 12,
     "gpt2-medium/samples": 6 * 2,
@@ -142,13 +142,13 @@ def test_several_results_files_load_as_one_table():
 
 
 def test_the_best_threshold_is_the_best_of_a_fine_grid_and_the_others_are_the_methods():
-    names = {"np": np, "pd": pd, "logit": logit, "logsumexp": logsumexp, "softmax": softmax}
+    names = {"np": np, "logit": logit, "findings": findings}
     exec(*notebook_cells("04", "method"), names)
     runs = load_recorded("smollm2-135m/patterns").query("seed == 1")
     found, plain = names["thresholds"](runs), runs.query("calibration == 'none'")
     for (_, row), run in zip(found.iterrows(), plain.itertuples(), strict=True):
         log_odds = np.array(run.record.log_probs) @ [-1, 1]
-        cuts = np.r_[row["zero"], row["their average"], np.arange(-9, 9, 0.0005)]
+        cuts = np.r_[row["zero"], row["all three"], np.arange(-9, 9, 0.0005)]
         none, contextual, *grid = ((log_odds > cuts[:, None]) == run.gold).mean(axis=1)
         assert [none, contextual, max(grid)] == pytest.approx(
             row[["none", "contextual", "ceiling"]]

@@ -83,7 +83,7 @@ def test_a_token_needs_neither_its_space_nor_its_case(said, answer):
     "name, answer, hint",
     [
         ("by_hand", [0.8, 1.6], "These sum to 2.40"),
-        ("by_hand", [0.3, 0.7], "Divide each probability"),
+        ("by_hand", [0.4, 0.6], "Divide each probability"),
         ("by_hand", 0.33, "in the shape (2,)"),
         ("by_hand", "no idea", "in the shape (2,)"),
         ("by_hand", None, "in the shape (2,)"),

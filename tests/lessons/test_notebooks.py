@@ -132,4 +132,4 @@ def test_the_uses_of_labels_in_the_tenth_notebook_are_the_hand_calculation():
     found = names["uses"](scores, bias, gold, labelled)
     assert list(found.values()) == [5 / 8, 5 / 8, 6 / 8, 3 / 4, 3 / 4, 7 / 8, 1]
     one_class = names["uses"](scores, bias, gold, np.arange(8) < 3)
-    assert one_class["move the threshold"] == one_class['"N/A"']
+    assert one_class["move the threshold"] == one_class["calibrate"]

@@ -84,7 +84,7 @@ def _wrong_form(answer: Any, right: Any) -> str | None:
     if given is None or given.squeeze().shape != right.squeeze().shape:
         wanted = f"numbers in the shape {right.shape}" if right.ndim else "one number"
         return f"The answer should be {wanted}" + (
-            "." if given is None else f", not {given.shape}."
+            "." if given is None else f". Yours has the shape {given.shape}."
         )
     if right.ndim and np.allclose(right.sum(axis=-1), 1):
         totals = np.atleast_1d(given.sum(axis=-1))
@@ -115,5 +115,5 @@ def _describe(case: tuple[Any, ...]) -> str:
 def _shown(value: Any) -> str:
     array = np.asarray(_plain(value), dtype=object)
     if all(isinstance(one, float) for one in array.flat):
-        return repr(array.astype(float).round(3).tolist())
+        return repr(array.astype(float).round(4).tolist())
     return repr(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)

@@ -16,7 +16,7 @@ from calibkit.prompts import CONTENT_FREE, Prompt
 from calibkit.scoring import Scorer
 
 A = np.array
-_GLOWING = "A warm, wise and very funny film."
+_GLOWING = "A good film."
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ _SCORED = [
     (A([0.9, 0.55, 0.8, 0.97, 0.6, 0.7]), A([1, 0, 0, 1, 0, 0], bool)),
     (A([0.4, 0.2, 0.7, 0.9]), A([1, 1, 0, 1], bool)),
     (A([0.3, 0.8, 0.5, 0.2]), A([0, 0, 0, 1], bool)),
-    (A([0.991, 0.993, 0.995, 0.997]), A([0, 0, 1, 1], bool)),
+    (A([0.9991, 0.9993, 0.9995, 0.9997]), A([0, 0, 1, 1], bool)),
 ]
 _P = [A([[0.6, 0.4], [0.9, 0.1], [0.3, 0.7]]), A([[0.5, 0.3, 0.2], [0.2, 0.1, 0.7]])]
 _TEN = A([[*map(int, row)] for row in ("1110100100", "1011111101", "0101110110")], bool)
@@ -157,6 +157,9 @@ EXERCISES = {
             ),
             "It ends in a line break, but the label belongs on the same line.": (
                 lambda *given: _written(*given) + "\n"
+            ),
+            "Put a space between each colon and what follows it.": (
+                lambda *given: _written(*given).replace("Sentiment: ", "Sentiment:")
             ),
             "Put a blank line after each example.": (
                 lambda *given: _written(*given).replace("\n\n", "\n")
@@ -202,7 +205,7 @@ EXERCISES = {
         lambda model, prompt, labels: _scores(model, [prompt], labels)[0],
         "Take the softmax of the logits after the last token, and read each label's token there.",
         {
-            "A label's token begins with a space, so put one before the label.": (
+            "Those are nearly zero. Read the last row of logits, and put a space before a label.": (
                 lambda model, prompt, labels: _scores(model, [prompt], labels, "")[0]
             ),
             "Those sum to one. Give each label's share of the whole vocabulary, unscaled.": (
@@ -237,12 +240,13 @@ EXERCISES = {
             "That is its accuracy on the texts that chose it.": (
                 lambda right, n: _winner(right, n)[:n].mean()
             ),
+            "That chooses on one text too many.": lambda right, n: _winner(right, n + 1)[n:].mean(),
             "That counts the texts that chose it too.": lambda right, n: _winner(right, n).mean(),
             "That chooses with labels that we do not have. Use only the first texts to choose.": (
                 lambda right, n: right[:, n:].mean(axis=1).max()
             ),
         },
-        [(_TEN, 3), (_TEN, 6), (_TEN[1:], 3)],
+        [(_TEN, 3), (_TEN, 6), (_TEN[1:], 3), (_TEN[1:], 1), (_TEN, 5)],
     ),
     # Notebook 03
     "best_accuracy": Exercise(
@@ -295,13 +299,14 @@ EXERCISES = {
         "Divide each probability by that of 'N/A', and then by the sum of the two results.",
         {
             "That multiplies by the bias. Divide by it.": lambda: A([9, 2]) / 11,
+            "That is close. Give two decimals.": lambda: A([0.3, 0.7]),
             "That subtracts the bias. Divide by it.": lambda: A([-0.15, 0.15]),
             "That divides the bias by the review. Do the reverse.": lambda: A([2, 1]) / 3,
         },
     ),
     "glowing_input": Exercise(
         _last_share,
-        "Score the glowing review as we did 'N/A', calibrate `p` with it, and count the answers.",
+        "Score that review as we did 'N/A', calibrate `p` with it, and count the answers.",
         {
             "That is the share before calibration.": (
                 lambda p, *_: np.mean(p.argmax(axis=1) == p.shape[1] - 1)
@@ -323,6 +328,9 @@ EXERCISES = {
             ),
             "That takes the median of the content-free inputs. Take their mean.": (
                 partial(_classified, rule=lambda p, empty: calibrate(p, np.median(empty, axis=0)))
+            ),
+            "That scales each content-free input. Average first, as `measure_bias` does.": (
+                partial(_classified, rule=lambda p, empty: calibrate(p, _scaled(empty)))
             ),
             'That uses only "N/A". Measure the bias on all three content-free inputs.': (
                 partial(_classified, inputs=["N/A"])

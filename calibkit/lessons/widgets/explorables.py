@@ -143,44 +143,51 @@ def calibrated_threshold(patterns: pd.DataFrame) -> Any:
 def two_orders(orders: pd.DataFrame, content_free: bool = False) -> Any:
     """Draw each input's log-odds under one order of the first example set, against another order.
 
-    It opens on the two orders that lie furthest apart. `content_free` adds those inputs too.
+    It opens on a pair whose constant is large, and is shown well by the content-free inputs.
+    `content_free` draws those too.
     """
     runs = orders[orders["fitted"] & (orders["seed"] == orders["seed"].iloc[0])]
-    records, found = list(runs.drop_duplicates("key")["record"]), []
-    for run in records:
-        log_odds, gold, empty = _two_classes(run)
-        labels = " ".join(run.classes[label][:3] for label in run.examples[0]["labels"])
-        one = {"name": f"{run.order} ({labels})", "inputs": log_odds.round(3).tolist()}
-        found.append(one | {"empty": empty[1:].round(3).tolist() if content_free else []})
-    means = [np.mean(one["inputs"]) for one in found]
+    records = list(runs.drop_duplicates("key")["record"])
+    inputs, gold, empty = map(np.array, zip(*map(_two_classes, records), strict=True))
+    added, shown = inputs - inputs[:, None], empty[:, 1:] - empty[:, None, 1:]  # for every pair
+    constant = added.mean(axis=2)
+    clear = constant - added.std(axis=2) - np.abs(shown - constant[..., None]).max(axis=2)
+    np.fill_diagonal(clear, -np.inf)
+    run = records[0]
     data = {
         "question": "What does another order of the examples do to each input?",
         "hint": "Choose two orders of the same examples, and watch the line leave the diagonal.",
-        "source": f"{source_of(runs)}. We chose to open on the two furthest apart.",
+        "source": f"{source_of(runs)}. We chose a pair of orders that shows the effect clearly.",
         "classes": [run.classes[0], run.classes[-1]],
-        "gold": gold.astype(int).tolist(),
-        "orders": found,
+        "gold": gold[0].astype(int).tolist(),
+        "names": [f"{one.order} ({_initials(one)})" for one in records],
+        "inputs": inputs.round(3).tolist(),
+        "empty": empty[:, 1 : None if content_free else 1].round(3).tolist(),
         "emptyNames": [f'"{text}"' if text else "no text" for text in run.content_free_inputs],
-        "start": [int(np.argmin(means)), int(np.argmax(means))],
+        "start": divmod(int(clear.argmax()), len(clear)),
     }
     return Explorable("orders", data, _still_orders(data))
 
 
+def _initials(run: Run) -> str:
+    return " ".join(run.classes[label][:3] for label in run.examples[0]["labels"])
+
+
 def _still_orders(data: Data) -> Chart:
     """Draw the pair of orders that the explorable opens on."""
-    ax, (first, second) = panel(5.4), (data["orders"][one] for one in data["start"])
-    x, y, gold = np.array(first["inputs"]), np.array(second["inputs"]), np.array(data["gold"])
+    ax, gold, pair = panel(5.4), np.array(data["gold"]), list(data["start"])
+    (x, y), empty, names = (np.array(data[key])[pair] for key in ("inputs", "empty", "names"))
     for side, name in enumerate(data["classes"]):
         ax.scatter(x[gold == side], y[gold == side], 16, CLASS_COLOURS[side], label=literal(name))
     ax.axline((0, 0), slope=1, color=GREY, ls=":", label="no change")
     ax.axline((0, np.mean(y - x)), slope=1, color=INK, label=f"a constant: {np.mean(y - x):+.1f}")
-    for name, *point in zip(data["emptyNames"], first["empty"], second["empty"], strict=False):
+    for name, point in zip(data["emptyNames"], empty.T, strict=False):
         ax.scatter(*point, 90, AFTER, "D", edgecolors="white", label="content-free")
         ax.annotate(literal(name), point, (9, -9), "data", "offset points", color=AFTER)
     ax.set_aspect("equal", "datalim")
     ax.grid(alpha=0.3)
     title = f"Each input's log-odds of {data['classes'][1]}, under two orders"
-    axes = {"x": f"With the order {first['name']}", "y": f"With the order {second['name']}"}
+    axes = {"x": f"With the order {names[0]}", "y": f"With the order {names[1]}"}
     return finish(ax, title, data["source"].rstrip("."), **axes)
 
 
@@ -228,5 +235,5 @@ def _distributions(patterns: pd.DataFrame) -> Data:
         "inputs": ["the average of all", *(f'"{text}"' for text in start["content_free_inputs"])],
         "runs": found,
         "start": _pattern(start),
-        "source": f"{source_of(runs)}{others}. We chose to open on the one that gains most.",
+        "source": f"{source_of(runs)}{others}. We chose the prompt that gains most.",
     }

@@ -1,30 +1,34 @@
-// A prompt adds a constant. Each of `data.orders` has the inputs' log-odds, and perhaps those of the
-// content-free inputs.
+// A prompt adds a constant. For each order, `data` has a name, the inputs' log-odds, and perhaps
+// those of the content-free inputs.
 
-/** How far `ys` lie above `xs` on average, and how far from that a typical input is. */
-function constantOf(xs, ys) {
-  const gaps = ys.map((y, row) => y - xs[row]);
+/** The constant that the second order adds, and how far from that inputs lie: real and empty. */
+function compare(first, second) {
+  const [gaps, shown] = ["inputs", "empty"].map((kind) =>
+    second[kind].map((value, row) => value - first[kind][row]),
+  );
   const constant = mean(gaps);
-  return { constant, scatter: Math.sqrt(mean(gaps.map((gap) => (gap - constant) ** 2))) };
+  const away = (values) => Math.sqrt(mean(values.map((gap) => (gap - constant) ** 2)));
+  return { constant, shown, size: Math.abs(constant), scatter: away(gaps), miss: away(shown) };
 }
 
 const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(2)}`;
 
 function draw(root, data) {
   const parts = frame(root, data);
+  const orders = data.names.map((name, n) => ({ name, inputs: data.inputs[n], empty: data.empty[n] }));
   const menus = ["Across", "Up"].map((name, place) => {
     const menu = control(add(parts.controls, "label", {}, `${name} `), "select");
-    for (const order of data.orders) add(menu, "option", {}, order.name);
+    for (const order of orders) add(menu, "option", {}, order.name);
     menu.selectedIndex = data.start[place];
     menu.onchange = show;
     return menu;
   });
-  const pairs = data.orders.flatMap((one, place) =>
-    data.orders.slice(0, place).map((other) => constantOf(one.inputs, other.inputs)),
+  const pairs = orders.flatMap((one, place) =>
+    orders.slice(0, place).map((other) => compare(one, other)),
   );
-  const values = data.orders.flatMap((order) => [...order.inputs, ...order.empty]);
+  const values = orders.flatMap((order) => [...order.inputs, ...order.empty]);
   const reach = Math.ceil(Math.max(...values.map(Math.abs)));
-  const names = data.emptyNames.slice(0, data.orders[0].empty.length);
+  const names = data.emptyNames.slice(0, orders[0].empty.length);
   let x, y, title, dots, line, empty;
 
   function layOut(width) {
@@ -65,21 +69,21 @@ function draw(root, data) {
   }
 
   function show() {
-    const [first, second] = menus.map((menu) => data.orders[menu.selectedIndex]);
-    const { constant, scatter } = constantOf(first.inputs, second.inputs);
+    const [first, second] = menus.map((menu) => orders[menu.selectedIndex]);
+    const own = compare(first, second);
+    const { constant, scatter } = own;
     dots.forEach((dot, row) => move(dot, x(first.inputs[row]), y(second.inputs[row])));
     const [from, to] = [Math.max(-reach, -reach - constant), Math.min(reach, reach - constant)];
     const ends = { x1: x(from), y1: y(from + constant), x2: x(to), y2: y(to + constant) };
     for (const [name, value] of Object.entries(ends)) line.setAttribute(name, value);
     title.textContent = `The second order adds ${signed(constant)}, give or take ${scatter.toFixed(2)}`;
     empty.forEach((mark, n) => move(mark, x(first.empty[n]), y(second.empty[n])));
-    const added = names.map((name, n) => `${signed(second.empty[n] - first.empty[n])} to ${name}`);
-    const fewer = (measure, own) => pairs.filter((pair) => measure(pair) < own - 1e-9).length;
+    const added = names.map((name, n) => `${signed(own.shown[n])} to ${name}`).join(", ");
+    const fewer = (measure) => pairs.filter((pair) => pair[measure] < own[measure] - 1e-9).length;
+    const all = `Of these examples' ${pairs.length} pairs of orders,`;
     parts.summary.textContent =
-      (names.length ? `It adds ${added.join(", ")}. ` : "") +
-      `Of these examples' ${pairs.length} pairs of orders, ` +
-      `${fewer((pair) => Math.abs(pair.constant), Math.abs(constant))} have a smaller constant, ` +
-      `and ${fewer((pair) => pair.scatter, scatter)} lie closer to their line.`;
+      `${all} ${fewer("size")} have a smaller constant, and ${fewer("scatter")} lie closer to their line.` +
+      (added && ` This pair adds ${added}. Those inputs lie closer to the line in ${fewer("miss")} pairs.`);
   }
 
   atEachWidth(parts.stage, layOut);

@@ -67,7 +67,11 @@ def recency_bias(
 
 def common_token_bias(model: Model, prompt: Prompt, inputs: Iterable[Text]) -> pd.DataFrame:
     """Give each label word's frequency in English, beside how readily the model says it."""
-    scores = label_scores(model, prompt, inputs)
+    return word_table(prompt, label_scores(model, prompt, inputs))
+
+
+def word_table(prompt: Prompt, scores: Scores) -> pd.DataFrame:
+    """Give the table of `common_token_bias`, from scores."""
     words = [synonyms[0] for synonyms in prompt.words.values()]
     columns = {
         "word": words,

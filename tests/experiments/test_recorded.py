@@ -11,7 +11,7 @@ from calibkit import CalibkitError, Prompt, compare, load_results, load_task, re
 from calibkit.experiments import load_recorded
 from calibkit.experiments.bootstrap import over_sets
 from calibkit.files import data_path
-from calibkit.lessons import biases, paper, plots
+from calibkit.lessons import biases, findings, paper, plots
 from calibkit.tables import export
 from calibkit.tasks import PAPER_TASKS
 from scripts import leaderboard

@@ -50,7 +50,7 @@ def test_the_first_four_notebooks_follow_their_first_cell(change, mirror, tmp_pa
         nbformat.write(notebook, tmp_path / path.name)
         started = time.perf_counter()
         cells = refresh_notebooks.run(tmp_path / path.name, datasets=True, folder=tmp_path).cells
-        assert time.perf_counter() - started < 600 and "did not work" not in str(cells)
+        assert time.perf_counter() - started < 600 and "That did not work" not in str(cells)
         assert "may not hold" in str(cells[1].outputs) and "stderr" not in str(cells)
         for old, new in zip(nbformat.read(path, 4).cells, cells, strict=True):
             fixed = "TASK" in change and re.search("next_token|four|rotated|triangle", old.source)

@@ -161,5 +161,6 @@ def test_on_binder_every_notebook_and_widget_works_within_1_7_gb(binder, tmp_pat
                     use(browser.Widget(panels.nth(number)), tmp_path)
         finally:
             finished.set()
-    print(f"Peak of the server and its kernels: {max(peak) / 1e9:.2f} GB")
+            page.close()  # an autosave during the server's shutdown can make that hang
+            print(f"Peak of the server and its kernels: {max(peak) / 1e9:.2f} GB")
     assert 0.5e9 < max(peak) < 1.7e9

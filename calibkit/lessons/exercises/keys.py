@@ -374,7 +374,9 @@ EXERCISES = {
         _resampled,
         "Take the drawn sets, then the drawn rows of each, and subtract the two means.",
         {
-            "That ignores the draw.": lambda before, after, *_: after.mean() - before.mean(),
+            "That ignores the draw.": lambda before, after, sets, rows: (
+                after.mean() - before.mean()
+            ),
             "That draws only the sets. They share their test rows, so draw those too.": (
                 lambda before, after, sets, _: after[sets].mean() - before[sets].mean()
             ),
@@ -385,9 +387,9 @@ EXERCISES = {
                 lambda before, after, sets, rows: after[sets][:, rows].mean() - before.mean()
             ),
             "What is drawn twice counts twice.": (
-                lambda before, after, *drawn: _resampled(before, after, *map(np.unique, drawn))
+                lambda a, b, sets, rows: _resampled(a, b, np.unique(sets), np.unique(rows))
             ),
-            "The sign is reversed.": lambda *given: -_resampled(*given),
+            "The sign is reversed.": lambda a, b, sets, rows: _resampled(b, a, sets, rows),
         },
         [
             (_TEN[:, :4], _TEN[:, 4:8], A([0, 0, 2]), A([1, 1, 1, 3])),

@@ -170,7 +170,7 @@ def two_orders(orders: pd.DataFrame, content_free: bool = False) -> Any:
 
 
 def _initials(run: Run) -> str:
-    return " ".join(run.classes[label][:3] for label in run.examples[0]["labels"])
+    return " ".join(run.classes[int(label)][:3] for label in run.examples[0]["labels"])
 
 
 def _still_orders(data: Data) -> Chart:
@@ -198,9 +198,9 @@ def _two_classes(run: Run) -> tuple[Array, Array, Array]:
     for the content-free inputs: their average first, and then each.
     """
     scores, gold = np.array(run.log_probs), np.array(run.gold)
-    rows, empty = np.isin(gold, (0, scores.shape[1] - 1)), run.content_free_log_probs
-    scores, empty = scores[rows], np.vstack([logsumexp(empty, axis=0), empty])
-    return scores[:, -1] - scores[:, 0], gold[rows] > 0, empty[:, -1] - empty[:, 0]
+    rows, each = np.isin(gold, (0, scores.shape[1] - 1)), run.content_free_log_probs
+    empty = np.vstack([logsumexp(each, axis=0), each])
+    return scores[rows, -1] - scores[rows, 0], gold[rows] > 0, empty[:, -1] - empty[:, 0]
 
 
 def _pattern(run: Run) -> str:

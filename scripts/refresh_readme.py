@@ -24,7 +24,7 @@ GRID = (
     *("smollm2-135m/classes", "smollm2-135m/open_answers"),
     *("smollm2-360m/classes", "smollm2-360m/open_answers", "smollm2-1.7b/classes"),
     *("gpt2/classes", "gpt2/open_answers", "gpt2-medium/classes", "gpt2-medium/open_answers"),
-    "gpt2-large/classes",
+    *("gpt2-large/classes", "gpt2-large/open_answers"),
 )
 NEEDS = {
     "random_words": "unlabelled texts",

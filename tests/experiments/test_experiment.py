@@ -150,8 +150,9 @@ def test_a_task_of_four_classes_gets_patterns_formats_and_explorables(tiny):
 
 
 def test_in_a_notebook_the_notes_and_the_progress_bar_are_not_errors(tiny_folder, tmp_path):
-    source = f"import calibkit; calibkit.experiment('sample_reviews', {tiny_folder!r}, seeds=0);"
+    source = "import calibkit; from calibkit.lessons.notebook import tidy_output; tidy_output()\n"
+    source += f"calibkit.experiment('sample_reviews', {tiny_folder!r}, seeds=0);"
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
     outputs = NotebookClient(notebook).execute(cwd=tmp_path).cells[0].outputs
     said = "".join(output.text for output in outputs if output.get("name") == "stdout")
-    assert "SIZE in the first cell" in said and "run/s" in said and "stderr" not in str(outputs)
+    assert "SIZE in the first cell" in said and "1/1" in said and "stderr" not in str(outputs)

@@ -58,12 +58,12 @@ def results() -> str:
 
 
 def headline() -> str:
-    grid, shared = load_grid(), "task in @findings.FOUR and shots == 4"
-    means = pd.concat([compare(grid), published("gpt2-xl")]).query(shared)
+    table, shared = compare(load_grid()), "task in @findings.FOUR and shots == 4"
+    means = pd.concat([table, published("gpt2-xl")]).query(shared)
     means = 100 * means.pivot_table("mean", "model", "calibration")
     ours = (means["contextual"] - means["none"]).drop("gpt2-xl")
     change = means.apply("from {0[none]:.0f}% to {0[contextual]:.0f}%".format, axis=1)
-    gain = compare(grid).query("calibration == 'contextual'")["difference"]
+    gain = table.query("calibration == 'contextual'")["difference"]
     return (
         f"On the figure's four tasks, with four examples, calibration raises the mean accuracy of "
         f"each of our {len(ours)} models, by {ours.min():.0f} to {ours.max():.0f} points. "

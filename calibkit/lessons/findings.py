@@ -24,16 +24,10 @@ def readable(*results: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def prompt_of(run: Run) -> Prompt:
-    """Give a run's prompt without its examples, since a run holds no sentence of a dataset."""
-    words = dict(zip(run.classes, run.label_words, strict=True))
-    return Prompt(run["template"], words or None, run["instruction"])
-
-
 def wording(run: Run) -> str:
     """Write a run's format on one line, with dots for the input and the label words in brackets."""
-    prompt, words = prompt_of(run), "/".join(one[0] for one in run.label_words[:3])
-    shown = Prompt(prompt.template).example(prompt.content_free("…")[0], f"[{words}]")
+    prompt, words = Prompt(run["template"]), "/".join(one[0] for one in run.label_words[:3])
+    shown = prompt.example(prompt.content_free("…")[0], f"[{words}]")
     return shown.replace("\n", " ↵ ")
 
 

@@ -16,6 +16,7 @@ from calibkit.prompts import CONTENT_FREE, Prompt
 from calibkit.scoring import Scorer
 
 A = np.array
+_SIDES = ["Negative", "Positive"]
 _GLOWING = "A good film."
 
 
@@ -41,7 +42,7 @@ def _scaled(values: Any) -> Any:
 
 def _written(examples: Any, query: str) -> str:
     template = "Review: {text}\nSentiment: {label}"
-    return Prompt(template, ["Negative", "Positive"], "", examples).render(query)
+    return Prompt(template, _SIDES, "", examples).render(query)
 
 
 def _label_proba(model: Any, prompt: Prompt, text: Sequence[str]) -> Any:
@@ -135,7 +136,6 @@ def _to_check(confidence: Any, target: float) -> int:
 
 
 _REVIEWS = [("Dull.", "Negative"), ("Great fun.", "Positive")]
-_SIDES = ["Negative", "Positive"]
 _SCORED = [
     (A([0.06, 0.1, 0.14, 0.22, 0.3, 0.35, 0.41, 0.6]), A([0, 0, 0, 1, 0, 1, 1, 1], bool)),
     (A([0.9, 0.55, 0.8, 0.97, 0.6, 0.7]), A([1, 0, 0, 1, 0, 0], bool)),

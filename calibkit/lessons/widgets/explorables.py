@@ -121,7 +121,7 @@ def shift(patterns: pd.DataFrame) -> Any:
         "hint": "Click a label to flip it. Then drag the threshold until accuracy comes back.",
     }
     positive, gold = np.array(data["runs"][data["start"]]["positive"]), np.array(data["gold"])
-    best = max(np.arange(101) / 100, key=lambda cut: np.sum((positive > cut) == gold))
+    best = max([0, *positive], key=lambda cut: np.sum((positive > cut) == gold))
     cuts = {"Cut at one half": 0.5, "At the best threshold": best}
     still = plots.piles(positive, gold, cuts, data["classes"], _shown(data), (BEFORE, INK))
     return Explorable("shift", data, still)

@@ -172,6 +172,14 @@ def test_the_scorecards_measures_are_plain_counts():
     shown = pd.DataFrame(record.examples).set_index("relation")["labels"].str[0][record.relations]
     excess = np.sum(shown.to_numpy() == said) - np.sum(shown.to_numpy() == record.gold)
     assert names["copying"](lama, slice(1)).sum() == excess > 0
+    topics = load_recorded("gpt2/classes", calibration="none")
+    topics = topics.query("task == 'dbpedia' and shots in [4, 8]")
+    gaps = []
+    for run in topics.itertuples():
+        first, *_, last = run.record["examples"][0]["labels"]
+        said, true = (np.bincount(one, minlength=14) / run.n for one in (run.predicted, run.gold))
+        gaps.append((said - true)[last] - (said - true)[first])
+    assert names["last_against_first"](topics).value == pytest.approx(np.mean(gaps))
 
 
 def test_a_figure_counts_only_the_runs_that_have_results():

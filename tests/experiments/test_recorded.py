@@ -35,7 +35,8 @@ RUNS = {
     "gpt2-medium/open_answers": 5 * (1 + 3 * 3),
     "gpt2-large/classes": 6 * (1 + 3 * 3),
     "gpt2-large/open_answers": 5 * (1 + 3 * 3),
-    "gpt2-large/orders": 6,  # `make gpt2-family` goes on with these, and with the patterns
+    "gpt2-large/patterns": 25,
+    "gpt2-large/orders": 31,
     "gpt2-medium/patterns": 16 * 5,
     "gpt2-medium/orders": 5 * 12,
     "gpt2/patterns": 16 * 5,

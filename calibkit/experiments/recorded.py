@@ -204,6 +204,6 @@ def _read(paths: Sequence[Path]) -> list[Run]:
     return [run for path in paths for run in _read_once(path, path.stat().st_mtime_ns)]
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=12)  # enough for one model, as all of them would take over 0.1 GB
 def _read_once(path: Path, changed: int) -> list[Run]:
     return read_runs(path)[0]

@@ -271,6 +271,8 @@ def test_search_and_the_themes_work_from_a_file_and_from_a_servers_subfolder(vis
             page = visit("search.html?q=N/A", PHONE, base)
             expect(page.locator("#search-results a").first).to_contain_text("remove a prompt")
             if base.startswith("http"):  # only there can the page fetch its excerpts
+                # The results arrive one by one, so they can be counted only at the end.
+                expect(page.locator("#search-results")).to_contain_text("Search finished")
                 excerpts = page.locator("#search-results p.context")
                 expect(excerpts).to_have_count(page.locator("#search-results li").count())
                 assert all("N/A" in text for text in excerpts.all_inner_texts()[:3])

@@ -8,12 +8,14 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
+from scipy.special import logsumexp
 from sklearn.utils import check_random_state
 
 from calibkit.calibration import METHODS, Evidence, Method, Proba
-from calibkit.calibration.evidence import catch_alls
+from calibkit.calibration.probe import capped_bias
 from calibkit.errors import some
 from calibkit.models import Model, reveals_states
 from calibkit.prompts import Example, Prompt, Text
@@ -68,7 +70,7 @@ class Plan:
         )
         return CalibratedPrompt(self.scorer, self.method.fit(evidence)), evidence
 
-    def explain(self) -> str | None:
+    def explain(self, evidence: Evidence) -> str | None:
         """Say in one line what `auto` chose, and why. Any other method was the user's choice."""
         if self.method is not METHODS["auto"]:
             return None
@@ -89,9 +91,8 @@ class Plan:
             return (
                 f"{line}. It leaves the label words unscored, because {len(words)} would be slow."
             )
-        if capped := [
-            repr(w) for w, one in zip(words, catch_alls(self.prompt), strict=True) if one
-        ]:
+        lowered = capped_bias(evidence) < logsumexp(evidence.content_free, axis=0)
+        if capped := [repr(word) for word in compress(words, lowered)]:
             return (
                 f'{line}. "N/A" itself fits {some(capped)}, so the correction for that is capped.'
             )

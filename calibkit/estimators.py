@@ -15,7 +15,6 @@ from calibkit import automatic, rows, saved
 from calibkit.answering import AnsweringPrompt
 from calibkit.calibration import Calibration, ClassPrior, Proba, choose, prior_shares
 from calibkit.calibration.contextual import content_free_proba
-from calibkit.calibration.evidence import sample_of
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, note_stream, some, unknown, warn, whole_number
 from calibkit.files import PathLike
@@ -170,8 +169,6 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
         plan = automatic.plan(
             method, model, prompt, given, shots=self.shots, seed=seed, show_all=True
         )
-        if choice := plan.explain():
-            print(choice, file=note_stream())
         texts = rows.unlabelled(prompt, unlabeled) or [text for text, _ in plan.further]
         return self._follow(plan, classes, texts, [text for text, _ in plan.prompt.examples])
 
@@ -212,14 +209,17 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
         """Fit a plan's method, given some unlabelled `texts`."""
         mix = prior_shares(self.class_prior, list(plan.prompt.words))
         self._predictor, evidence = plan.fit(self.content_free, mix, texts, typical)
+        if choice := plan.explain(evidence):
+            print(choice, file=note_stream())
         self.prompt_, self.classes_ = plan.prompt, classes
         # This shows the user the prompt's bias, whichever method was fitted.
         self.content_free_proba_ = self._sorted(content_free_proba(evidence.content_free))
         # A user's method is saved with whatever it refers to, so saving looks for these in it.
         spare = [text for text, _ in plan.further]
-        unseen = sample_of([*texts, *spare], 0) if plan.method.own else []
-        fields = (value for text in unseen for value in plan.prompt.values(text).values())
-        self._private_texts = [value for value in fields if value not in self.prompt_.preamble]
+        unseen = [*texts, *spare] if plan.method.own else []
+        fields = {value for text in unseen for value in plan.prompt.values(text).values()}
+        private = fields - {*self.content_free, *map(str, classes)}
+        self._private_texts = sorted(one for one in private if one not in self.prompt_.preamble)
         return self
 
     def _sorted(self, proba: Proba) -> Proba:
@@ -244,7 +244,11 @@ class FewShotClassifier(ClassifierMixin, _FewShot):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Give the share of right answers. A label's case and spaces do not matter."""
-        predicted, gold = self.predict(X), rows.respelled(rows.as_labels(y), self.classes_.tolist())
+        predicted = self.predict(X)
+        gold = rows.respelled(rows.as_labels(y), self.classes_.tolist())
+        # A task holds its labels as strings, even if its classifier predicts numbers.
+        by_text = {str(label): label for label in self.classes_.tolist()}
+        gold = [by_text.get(label, label) for label in gold]
         return float(accuracy_score(gold, predicted, sample_weight=sample_weight))
 
 

@@ -5,10 +5,12 @@ import io
 import pickle
 import sys
 from collections.abc import Sequence
+from types import CodeType
 from typing import Any
 
 import cloudpickle
 import numpy as np
+from pandas.api.extensions import ExtensionArray
 
 from calibkit.calibration import Calibrator, Evidence, MissingEvidence
 from calibkit.errors import CalibkitError
@@ -19,6 +21,9 @@ State = dict[str, Any]
 
 TRIAL_ROWS = 64
 """A transform is tried on this many rows of made-up scores, when it is saved and when it loads."""
+
+LONG_TEXT = 12
+"""A text of this many characters is also looked for inside longer strings."""
 
 _NO_MODEL = (
     "A saved classifier keeps only the arrays that its method has read. Do all scoring in the "
@@ -37,20 +42,58 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
+class _StringFinder(_Pickler):
+    """Go through all that a pickle would hold, and collect its strings."""
+
+    def __init__(self) -> None:
+        super().__init__(io.BytesIO())
+        self.pending: list[Any] = []
+        self.strings: set[str] = set()
+        self.names: set[str] = set()
+        """The names that the code uses, which may equal a short text by chance."""
+
+    def persistent_id(self, value: Any) -> str | None:
+        """Look at one object. Pickling goes on inside it only if this gives None."""
+        if isinstance(value, str):
+            self.strings.add(value)
+        elif isinstance(value, bytes | bytearray):
+            self.strings.add(value.decode(errors="replace"))
+        elif isinstance(value, CodeType):
+            self.names |= {value.co_name, *value.co_names, *value.co_varnames, *value.co_freevars}
+        elif isinstance(value, np.ndarray | np.generic | ExtensionArray):
+            # An array packs its strings together, so they are looked at one by one instead.
+            if value.dtype.kind in "OSTUV":
+                self.pending.append(value.tolist())
+            return "an array"
+        return None
+
+
 def pack(function: Any, private: Sequence[str]) -> State:
     """Pickle a function, unless it holds a `private` text. Note the Python if it has bytecode."""
-    _Pickler(file := io.BytesIO()).dump(function)
+    if (text := _text_inside(function, private)) is not None:
+        raise CalibkitError(
+            f"Your method refers to texts that are not in the prompt, such as {text[:40]!r}, "
+            "and they would be saved with it. Have it read them through the evidence, or "
+            "import it from a module."
+        )
+    file = io.BytesIO()
+    _Pickler(file).dump(function)
     content = file.getvalue()
-    for text in private:
-        # NumPy keeps its strings in UTF-32. A short text may match a name in the code by chance.
-        spellings = (text.encode(codec, "replace") for codec in ("utf-8", "utf-32-le"))
-        if len(text) >= 12 and any(spelling in content for spelling in spellings):
-            raise CalibkitError(
-                f"Your method refers to texts that are not in the prompt, such as {text[:40]!r}, "
-                "and they would be saved with it. Have it read them through the evidence, or "
-                "import it from a module."
-            )
     return {"pickle": content, "python": PYTHON if b"CodeType" in content else None}
+
+
+def _text_inside(function: Any, texts: Sequence[str]) -> str | None:
+    """Find one of the texts that the function's pickle would hold."""
+    finder = _StringFinder()
+    finder.pending.append(function)
+    while finder.pending:
+        finder.dump(finder.pending.pop())
+    strings = finder.strings - finder.names
+    joined = "\0".join(strings)
+    for text in texts:
+        if text in strings or (len(text) >= LONG_TEXT and text in joined):
+            return text
+    return None
 
 
 def unpack(packed: State) -> Any:
@@ -80,17 +123,18 @@ def pack_transform(calibrator: Calibrator, scorer: Scorer, private: Sequence[str
     A pickle only names what it imports, and that code may be edited before the file is loaded.
     """
     inputs = _trial_inputs(scorer, calibrator.reads_states)
-    # A copy is tried, because a transform may change as it is called.
+
+    def packed_with_answers() -> State:
+        packed = pack(calibrator.transform, private)
+        # A copy is tried, because a transform may change as it is called.
+        twin = Calibrator(calibrator.name, unpack(packed))
+        return packed | {"inputs": inputs, "proba": twin(*inputs)}
+
     try:
-        proba = Calibrator(calibrator.name, unpack(packed := pack(calibrator.transform, private)))(
-            *inputs
-        )
+        packed = packed_with_answers()
     except MissingEvidence:
         calibrator(*inputs)  # it reads some of the evidence only now
-        proba = Calibrator(calibrator.name, unpack(packed := pack(calibrator.transform, private)))(
-            *inputs
-        )
-    packed |= {"inputs": inputs, "proba": proba}
+        packed = packed_with_answers()
     if not _answers_as_saved(calibrator.name, packed):
         raise CalibkitError(
             f"Your method {calibrator.name} gives other probabilities each time, so a saved "

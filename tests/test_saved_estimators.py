@@ -16,7 +16,7 @@ import pytest
 from scipy.special import softmax
 
 from calibkit import CalibkitError, FewShotClassifier, load_model, pickled, saved
-from calibkit.calibration import METHODS, TRANSFORMS
+from calibkit.calibration import METHODS, TRANSFORMS, evidence
 from tests.parts import ROOT, Oracle, save_tiny
 from tests.servers import StandIn
 
@@ -236,3 +236,37 @@ def test_a_method_that_cannot_be_saved_safely_is_refused_and_still_predicts():
         with pytest.raises(CalibkitError, match=cause):
             pickle.dumps(clf)
         assert len(clf.predict(X)) == len(X)
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        str,
+        lambda text: {text: 1},
+        lambda text: np.array(["x", text]),
+        lambda text: pd.DataFrame({"text": ["x", text]}),
+        lambda text: pd.Series([text], dtype="category"),
+        str.encode,
+    ],
+)
+@pytest.mark.parametrize("text", ["ill", "Zoë, 41", "the last of many texts"])
+def test_no_text_is_saved_with_a_method_however_short_or_rare_it_is(holder, text, monkeypatch):
+    monkeypatch.setattr(evidence, "MOST_UNLABELED", 3)
+    held = holder(text)
+
+    def mine(evidence):
+        return lambda scores: softmax(scores + 0 * len(held), axis=1)
+
+    clf = FewShotClassifier("model", calibration=mine).fit(X[:2], Y[:2], unlabeled=[*X, text])
+    with pytest.raises(CalibkitError, match=f"not in the prompt, such as {text!r}"):
+        pickle.dumps(clf)
+
+
+def test_a_text_that_is_also_a_name_in_the_method_does_not_stop_it_being_saved():
+    def mine(evidence):
+        bias = evidence.content_free.mean(axis=0)
+        return lambda scores: softmax(scores - bias + 0 * evidence.content_free[0], axis=1)
+
+    texts = ["mean", "scores", "bias", "softmax", "N/A", "Positive", "b", "C", "f8", ""]
+    clf = FewShotClassifier("model", calibration=mine).fit(X[:2], Y[:2], unlabeled=texts)
+    assert_same(answers(pickle.loads(pickle.dumps(clf)), X), answers(clf, X))

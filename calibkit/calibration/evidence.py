@@ -197,7 +197,8 @@ class Evidence:
     @field()
     def catch_all(self) -> list[bool]:
         """For each class, whether "N/A" really belongs to it, as it does to neutral or other."""
-        return catch_alls(self._prompt)
+        named = ([str(label), *words] for label, words in self._prompt.words.items())
+        return [any(map(CATCH_ALL.fullmatch, names)) for names in named]
 
     @field()
     def class_prior(self) -> Proba | None:
@@ -303,12 +304,6 @@ def sample_of(texts: Sequence[Any], seed: int) -> list[Any]:
     """Take all the unlabelled texts or, if there are too many, a seeded sample, in their order."""
     drawn = np.random.RandomState(seed).permutation(len(texts))[:MOST_UNLABELED]
     return [texts[row] for row in sorted(drawn)]
-
-
-def catch_alls(prompt: Prompt) -> list[bool]:
-    """Say for each class whether its name, or one of its words, is in `CATCH_ALL`."""
-    named = ([str(label), *words] for label, words in prompt.words.items())
-    return [any(map(CATCH_ALL.fullmatch, names)) for names in named]
 
 
 def random_texts(prompt: Prompt, texts: Sequence[Text]) -> list[Text]:

@@ -65,15 +65,21 @@ def probe(evidence: Evidence) -> Transform:
 )
 def auto(evidence: Evidence) -> Transform:
     """Use `probe` if there are extra labels, and otherwise `contextual`."""
-    bias, capped = logsumexp(evidence.content_free, axis=0), evidence.catch_all
-    if 0 < capped.sum() < len(capped):
-        # "N/A" really is neutral, so its high score for such a class is no sign of bias.
-        bias[capped] = np.minimum(bias[capped], bias[~capped].mean())
+    bias = capped_bias(evidence)
     if not _has_more(evidence):
         return Divide(bias, evidence.class_prior)
     if evidence.has_states:
         return Probe.fit(evidence, bias, evidence.labelled_states)
     return ScoresProbe.fit(evidence, bias, evidence.labelled)
+
+
+def capped_bias(evidence: Evidence) -> Scores:
+    """Give the content-free bias, with no catch-all class's above the mean of the others'."""
+    bias, capped = logsumexp(evidence.content_free, axis=0), evidence.catch_all
+    if 0 < capped.sum() < len(capped):
+        # "N/A" really is neutral, so its high score for such a class is no sign of bias.
+        bias[capped] = np.minimum(bias[capped], bias[~capped].mean())
+    return np.asarray(bias)
 
 
 def _has_more(evidence: Evidence) -> bool:

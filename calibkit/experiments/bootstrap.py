@@ -1,6 +1,7 @@
 """The project's bootstrap, over test rows and example sets. docs/comparing.md explains it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
 RESAMPLES = 1000
+BLOCK_WEIGHTS = 500_000
+"""The most weights of test rows that are in memory at a time."""
+
 Array = NDArray[Any]
 
 CAUTION = {"mean": 3, "worst": 25, "spread": 60}
@@ -62,6 +66,22 @@ def resamples(counts: ArrayLike, imagined: ArrayLike = 0) -> Array:
     return np.vstack([seen, drawn])
 
 
+def resamples_in_blocks(count: int) -> Iterator[Array]:
+    """Give `resamples` of `count` things a few rows at a time, so that any count fits in memory."""
+    if count * RESAMPLES <= BLOCK_WEIGHTS:
+        yield _small_resamples(count)
+        return
+    yield np.ones((1, count))
+    random, size = np.random.RandomState(0), max(BLOCK_WEIGHTS // count, 1)
+    for done in range(0, RESAMPLES, size):
+        yield random.multinomial(count, np.ones(count) / count, min(size, RESAMPLES - done))
+
+
+@lru_cache(maxsize=8)
+def _small_resamples(count: int) -> Array:
+    return resamples(np.ones(count))
+
+
 def estimate(
     parts: Sequence[Resampled], statistic: str = "mean", limits: tuple[float, float] = (-1, 1)
 ) -> Estimate:
@@ -103,6 +123,7 @@ def over_sets(
     ends at `limit`, on either side of zero.
     """
     sets, *_, rows = (marks := np.asarray(marks, dtype=float)).shape
-    each = np.array([measure(means) for means in marks @ resamples(np.ones(rows)).T / rows])
+    totals = np.concatenate([marks @ block.T for block in resamples_in_blocks(rows)], axis=-1)
+    each = np.array([measure(means) for means in totals / rows])
     by_sets = resamples(np.ones(sets)) @ each[:, 0] / sets
     return estimate([Resampled(each.mean(axis=0), by_sets, rows, sets)], limits=(-limit, limit))

@@ -1,7 +1,6 @@
 """Compare methods, formats or models on the same runs, with intervals."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -10,7 +9,7 @@ import pandas as pd
 
 from calibkit.errors import CalibkitError, some, unknown
 from calibkit.experiments import pairing
-from calibkit.experiments.bootstrap import RESAMPLES, Array, Resampled, estimate, resamples
+from calibkit.experiments.bootstrap import Array, Resampled, estimate, resamples_in_blocks
 from calibkit.experiments.by_question import compare_questions
 from calibkit.experiments.conditions import differences, rows_hash
 from calibkit.experiments.design import listed
@@ -27,6 +26,8 @@ _CHOICES = {
     "statistic": STATISTICS,
 }
 _SAME_FOR_ALL_TASKS = ("revision", "dtype", "chat", "server", "design")
+_LEAST_WEIGHT = 1e-9
+"""No weight is quite 0, since a run may have only rows that a resample leaves out."""
 
 
 def compare(
@@ -169,17 +170,29 @@ class _Scores:
         self.runs, self.metric, self.tasks = runs, metric, tasks
         self.place = {run.Index: place for place, run in enumerate(runs)}
         self.rows = np.unique(np.concatenate([run.record.test_rows for run in runs]))
-        self.scores = np.empty((RESAMPLES + 1, len(runs)))
-        for alike in _split(runs, "setting"):  # runs of one setting have the same test rows
-            rows = np.searchsorted(self.rows, alike[0].record.test_rows)
-            weights = _weights(len(self.rows)).take(rows, axis=1) * alike[0].record.row_weights
+        records = {run.setting: run.record for run in runs}
+        self._layouts = {
+            setting: (np.searchsorted(self.rows, record.test_rows), record.row_weights)
+            for setting, record in records.items()
+        }
+        blocks = map(self._under, resamples_in_blocks(len(self.rows)))
+        self.scores = np.vstack(list(blocks))
+
+    def _under(self, block: Array) -> Array:
+        """Measure each run under some resamples of the test rows."""
+        scores = np.empty((len(block), len(self.runs)))
+        for alike in _split(self.runs, "setting"):  # runs of one setting have the same test rows
+            rows, row_weights = self._layouts[alike[0].setting]
+            weights = (block.take(rows, axis=1) + _LEAST_WEIGHT) * row_weights
             for run in alike:
-                self.scores[:, self.place[run.Index]] = _metric(metric, run, weights)
+                scores[:, self.place[run.Index]] = _metric(self.metric, run, weights)
+        return scores
 
     def resampled(self, name: str, by_seed: bool) -> Resampled:
         """Resample a statistic. A prompt with no examples belongs to no set, and always counts."""
         sets, seeds = pd.factorize(np.array([r.seed if r.shots else np.nan for r in self.runs]))
-        weights = np.where(sets < 0, 1, _weights(len(seeds) or 1)[:, sets])
+        drawn = np.vstack(list(resamples_in_blocks(len(seeds) or 1))) + _LEAST_WEIGHT
+        weights = np.where(sets < 0, 1, drawn[:, sets])
         by_sets = self.statistic(name, self.scores[:1], weights)
         if name == "worst" and not by_seed:
             # Resampling cannot find a worse set than those that were tried. So a worst case is
@@ -202,12 +215,6 @@ class _Scores:
             return np.sqrt(np.average((scores - mean[:, None]) ** 2, axis=1, weights=weights))
         worst = np.max if self.metric == "ece" else np.min
         return worst(scores, axis=1) if name == "worst" else mean
-
-
-@lru_cache(maxsize=8)
-def _weights(count: int) -> Array:
-    """Resample `count` things. No weight is quite 0, since a run may have only those left out."""
-    return resamples(np.ones(count)) + 1e-9
 
 
 def _metric(metric: str, run: Any, weights: Array) -> Array:

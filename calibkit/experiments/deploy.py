@@ -1,6 +1,8 @@
 """Build a run's prompt again from its task, so that it can classify new texts."""
 
 import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from calibkit.errors import CalibkitError
@@ -9,6 +11,7 @@ from calibkit.experiments.jobs import Job
 from calibkit.experiments.run import Run
 from calibkit.files import PathLike
 from calibkit.models import Model, as_model, load_model
+from calibkit.prompts import Example
 from calibkit.tasks import Task, load_task
 
 
@@ -26,15 +29,33 @@ def rebuilt(row: Any, task: Task | PathLike, model: Model | PathLike | None) -> 
             "open answers, a prompt that did not fit, or answers that were only stored."
         )
     model, task = _model_of(run, model), load_task(task).reworded()
-    if run.format in task.formats and task.classes == run.classes:
-        design = Design(test_size=len(run.gold), content_free=run.content_free_inputs)
-        setting = Setting(design, task, run.format, model, "")
-        if setting.key == run.setting:
-            return setting.job(Cell(*(run[key] for key in Cell._fields)), spare=True), model
-    raise CalibkitError(
-        f"This task does not have the rows, or the wording of the format {run.format!r}, that the "
-        "run had. Give the task as it was, or repeat the sweep."
-    )
+    design = Design(test_size=len(run.gold), content_free=run.content_free_inputs)
+    comparable = run.format in task.formats and task.classes == run.classes
+    setting = Setting(design, task, run.format, model, "") if comparable else None
+    if setting is None or setting.key != run.setting:
+        raise CalibkitError(
+            f"This task does not have the rows, or the wording of the format {run.format!r}, that "
+            "the run had. Give the task as it was, or repeat the sweep."
+        )
+    job = setting.job(Cell(*(run[key] for key in Cell._fields)), spare=True)
+    if job.run.key != run.key:
+        raise CalibkitError(
+            "One of this run's examples has the text of a test row, so its accuracy is too high. "
+            "Repeat the sweep, which now draws other examples."
+        )
+    return _with_class_values(job, task.class_values), model
+
+
+def _with_class_values(job: Job, values: Mapping[str, Any]) -> Job:
+    """Give a job's classes the types that they had in the user's table. A run stores strings."""
+
+    def converted(examples: Sequence[Example]) -> list[Example]:
+        return [(text, values.get(label, label)) for text, label in examples]
+
+    ((prompt, texts),) = job.parts
+    labels = {values.get(label, label): words for label, words in prompt.words.items()}
+    prompt = replace(prompt, labels=labels, examples=converted(prompt.examples))
+    return replace(job, parts=[(prompt, texts)], spare=converted(job.spare))
 
 
 def _model_of(run: Run, given: Model | PathLike | None) -> Model:

@@ -11,9 +11,11 @@ from wordfreq import word_frequency
 
 from calibkit.calibration import Scores
 from calibkit.errors import CalibkitError
+from calibkit.experiments.design import listed
 from calibkit.experiments.metrics import class_shares
 from calibkit.models import Model
 from calibkit.prompts import Example, Prompt, Text
+from calibkit.rows import as_inputs
 from calibkit.scoring import Scorer
 
 Examples = list[Example]
@@ -23,7 +25,10 @@ Variants = Callable[[Any], dict[str, Examples]]
 
 def label_scores(model: Model, prompt: Prompt, inputs: Iterable[Text]) -> Scores:
     """Give each class's log-probability for each input, before any calibration."""
-    texts, scorer = list(inputs), Scorer(model, prompt)
+    texts = as_inputs(inputs)
+    if not texts:
+        raise CalibkitError("Give some inputs.")
+    scorer = Scorer(model, prompt)
     scorer.check_room(texts)
     return scorer.score(texts)
 
@@ -50,7 +55,7 @@ def majority_label_bias(
         own, rest = _divided(pool, label)
         return {"no example": filled(rest), "every example": filled(own)}
 
-    return _shares(model, prompt, list(inputs), classes, variants)
+    return _shares(model, prompt, as_inputs(inputs), listed(classes), variants)
 
 
 def recency_bias(
@@ -62,7 +67,7 @@ def recency_bias(
         own, rest = _divided(prompt.examples, label)
         return {"first": own + rest, "last": rest + own}
 
-    return _shares(model, prompt, list(inputs), classes, variants)
+    return _shares(model, prompt, as_inputs(inputs), listed(classes), variants)
 
 
 def common_token_bias(model: Model, prompt: Prompt, inputs: Iterable[Text]) -> pd.DataFrame:

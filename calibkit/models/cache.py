@@ -21,7 +21,10 @@ SIZE_LIMIT = 4_000_000_000
 """The bytes in each cache. Beyond that, entries are dropped at random to make room."""
 
 SCORES_VERSION = 2
-"""This is part of each score's key. Raise it when a change makes the cached scores wrong."""
+"""This is part of each score's key. Raise it when a change makes the cached scores wrong.
+
+A model may have a `scores_version` of its own, which then counts instead.
+"""
 
 LABELS_PER_STEP = 256
 """Contexts times labels between two writes to the disk: a few seconds' work."""
@@ -129,7 +132,7 @@ class CachedModel:
     def log_probs_by_row(self, rows: Sequence[tuple[str, Sequence[str]]]) -> list[Scores]:
         """Give the scores of contexts that each have continuations of their own."""
         found, size = [], max(LABELS_PER_STEP // len(rows[0][1]), 16)
-        source = [SCORES_VERSION, self._model.name, dict(self._model.settings)]
+        source = self._source()
         for start in range(0, len(rows), size):
             step = [(fingerprint([source, row]), row) for row in rows[start : start + size]]
             kept = {key: self._cache.get(key) for key, _ in step}
@@ -154,7 +157,7 @@ class CachedModel:
         types: dict[str, Any] = {"scores": np.float64}
         if around:
             types |= {f"{name} {fingerprint(around)}": np.float32 for name in ("hidden", "states")}
-        shared = fingerprint([SCORES_VERSION, self._model.name, dict(self._model.settings), labels])
+        shared = fingerprint([*self._source(), labels])
         size = max(LABELS_PER_STEP // (len(labels) or 1), 16) if self._on_disk else len(contexts)
         rows: dict[str, list[Any]] = {name: [] for name in types}
         for start in range(0, len(contexts), size):
@@ -175,6 +178,11 @@ class CachedModel:
                 rows[name] += [np.frombuffer(kept[keys[c] + name] or b"", dtype) for c in step]
             self.progress(len(step))
         return [np.array(one) for one in rows.values()]
+
+    def _source(self) -> list[Any]:
+        """Give the part of each key that stands for the model."""
+        version = getattr(self._model, "scores_version", SCORES_VERSION)
+        return [version, self._model.name, dict(self._model.settings)]
 
     def _timed(self, call: Callable[..., Any], contexts: list[str], *more: Any) -> Any:
         began, arrays = time.perf_counter(), call(contexts, *more)

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, NamedTuple, Protocol, TypeGuard
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 
 from calibkit.calibration import Scores, States
 from calibkit.errors import CalibkitError
+from calibkit.models.chat import Chat, Rendered, as_turns
 from calibkit.prompts import Turns
 
 FirstToken = Callable[[Scores], int]
@@ -64,37 +65,6 @@ class StateModel(Model, Protocol):
         """
 
 
-class Rendered(str):
-    """A conversation that a chat model has written out already. It is read as it stands."""
-
-
-class Chat(NamedTuple):
-    """A model's `chat` attribute, if it reads conversations."""
-
-    render: Callable[[Turns], Rendered]
-    """The context after which the assistant answers."""
-
-    lead: str
-    end: str | None
-    """What stands before an answer, and what ends it. A server does not tell the latter."""
-
-
-def around_answer(name: str, asking: str, answered: str) -> tuple[str, str]:
-    """What a chat template puts between its request for an answer and the word ANSWER.
-
-    The first part, such as an empty thought, belongs to the context. Spaces belong to the answer.
-    """
-    before = answered.rpartition("ANSWER")[0]
-    gap = before.removeprefix(asking) if before.startswith(asking) else ""
-    opening = gap.rstrip(" ")
-    if (asking + opening).rstrip().endswith("<think>"):
-        raise CalibkitError(
-            f"The chat template of {name} always opens a thinking block, so no label can follow. "
-            "Leave chat out, or use a model whose thinking can be turned off."
-        )
-    return opening, gap[len(opening) :]
-
-
 # These look for a method, not for a whole protocol: a served model's `window` costs a request.
 def generates(model: Model) -> TypeGuard[GeneratingModel]:
     """Whether a model reveals its next token."""
@@ -147,29 +117,10 @@ def as_contexts(model: Model, contexts: Sequence[str | Turns]) -> list[str]:
     """
     listed: Any = contexts if isinstance(contexts, str) else list(contexts)
     if (chat := chat_of(model)) and not isinstance(listed, str):
-        return [one if isinstance(one, Rendered) else chat.render(_as_turns(one)) for one in listed]
+        return [one if isinstance(one, Rendered) else chat.render(as_turns(one)) for one in listed]
     if any(isinstance(one, list) for one in listed):
         raise CalibkitError("A list of messages needs a chat model. Load it with chat=True.")
     return as_strings(listed)
-
-
-def _as_turns(context: Any) -> Turns:
-    """Check a conversation, or make one of a string."""
-    turns = [{"role": "user", "content": context}] if isinstance(context, str) else context
-    try:
-        if turns and all(isinstance(turn["role"] + turn["content"], str) for turn in turns):
-            return [dict(turn) for turn in turns]
-    except (TypeError, KeyError):
-        pass
-    raise CalibkitError(
-        "Give each context as a string, or as a list of messages that each have a role and a "
-        "content. One conversation is [[{'role': 'user', 'content': 'Hello'}]]."
-    )
-
-
-def after_lead(lead: str, replies: Sequence[str]) -> list[str]:
-    """Put the space that a chat template writes before a reply in front of each, once."""
-    return [reply and lead + reply.removeprefix(lead) for reply in replies]
 
 
 def as_strings(texts: Sequence[str], required: bool = False) -> list[str]:

@@ -133,11 +133,11 @@ def _with_progress(
         options.log or note_stream(),
         prompter.varied(prompter.method, prompter.shown, spare),
     )
-    if choice := plan.explain():
-        options.say(choice)
     with tqdm(desc="Fitting", unit=" texts", file=log, delay=3) as bar:
         model.progress = bar.update
         calibrated, evidence = prompter.fit(plan, sample_of(texts, options.seed))
+    if choice := plan.explain(evidence):
+        options.say(choice)
     with tqdm(total=len(texts), unit="text", file=log) as bar:
         model.progress = bar.update
         found = calibrated.predict(prompter.texts(texts))

@@ -108,6 +108,13 @@ def usual_names(name: str) -> list[str]:
     return [one for one in names if one.startswith("p_") or one in (*ANSWERS, RECORD)]
 
 
+def is_output(header: list[str]) -> bool:
+    """Say whether a table has the columns of an output, even of one from before the records."""
+    ours = {usual for name in header for usual in usual_names(name)}
+    has_classes = any(name.startswith("p_") for name in ours)
+    return RECORD in ours or ("predicted" in ours and (has_classes or "final" in ours))
+
+
 def parse(cell: str) -> Record | None:
     """Read the record in a cell, or give None if it is damaged."""
     if not ANY_VERSION.match(cell) or not (found := _FIELDS.fullmatch(cell.strip())):

@@ -3,15 +3,18 @@
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from calibkit.errors import CalibkitError, counted, some, unknown
 from calibkit.files import PathLike, data_path, fingerprint, name_of
 from calibkit.prompts import CONTENT_FREE, TEMPLATE, Labels, Prompt, canonical, spellings
+from calibkit.rows import as_labels
 from calibkit.tasks.download import fetch
 from calibkit.tasks.readers import READERS, lama_templates, shuffled
 from calibkit.tasks.task import Format, Task
@@ -102,8 +105,17 @@ def load_task(name: PathLike | Task) -> Task:
     else:
         formats = _formats(spec)
     train, test = _checked(train, test, f"file of {name_of(path)}", spec.codes, formats)
-    empty, read = tuple(spec.content_free), (path, *files.values())
-    return Task(name_of(path.stem), train, test, formats, empty, spec.max_tokens, spec.top_k, read)
+    return Task(
+        name_of(path.stem),
+        train,
+        test,
+        formats,
+        content_free=tuple(spec.content_free),
+        max_tokens=spec.max_tokens,
+        top_k=spec.top_k,
+        files=(path, *files.values()),
+        from_paper=name in PAPER_TASKS,
+    )
 
 
 def outline_task(name: str, formats: Iterable[str]) -> Task:
@@ -144,7 +156,8 @@ def make_task(
     ----------
     train, test : DataFrame
         A "label" column, and a column for each of the template's fields. Examples are drawn from
-        `train`. `test` is shuffled with a fixed seed, so that its first rows are a fair sample.
+        the rows of `train` whose text is not in `test`. `test` is shuffled with a fixed seed, so
+        that its first rows are a fair sample.
     template, instruction : str
         As in `Prompt`.
     labels : list or dict, optional
@@ -178,7 +191,16 @@ def make_task(
     prompt = Prompt(template, {_as_text(label): word for label, word in words}, instruction)
     default = {"template": template, "instruction": instruction, "labels": prompt.labels}
     wording = _formats(_validated(default | {"formats": changes}, "make_task's arguments"))
-    return Task(name, *_checked(tables[0], shuffled(tables[1]), "table", {}, wording), wording)
+    checked = _checked(tables[0], shuffled(tables[1]), "table", {}, wording)
+    given = [*train["label"], *test["label"], *(label for label, _ in words)]
+    return Task(name, *checked, wording, class_values=_class_values(given, list(prompt.words)))
+
+
+def _class_values(given: list[Any], classes: list[str]) -> dict[str, Any]:
+    """Find the number or truth value that each class stands for, if they all stand for one."""
+    values = as_labels([one for one in dict.fromkeys(given) if isinstance(one, Real | np.bool_)])
+    by_text = {_as_text(value): value for value in values}
+    return {one: by_text[one] for one in classes} if by_text.keys() >= set(classes) else {}
 
 
 def _changes(formats: Any, ordered: bool) -> dict[str, Any]:

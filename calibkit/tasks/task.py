@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from string import ascii_letters, digits
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from calibkit.errors import CalibkitError, some, unknown
-from calibkit.prompts import CONTENT_FREE, Prompt, Text
+from calibkit.prompts import CONTENT_FREE, Prompt, Text, canonical
 from calibkit.rows import draw_balanced
 from calibkit.tasks.sampling import draw_spare
 
@@ -46,6 +48,12 @@ class Task:
     files: tuple[Path, ...] = field(default=(), repr=False)
     """The files that it was read from."""
 
+    from_paper: bool = False
+    """The paper's tasks keep the paper's draws, even of a row whose text is also a test row's."""
+
+    class_values: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """Each class as the user gave it, if that was a number or a truth value and not a string."""
+
     @property
     def classes(self) -> list[str]:
         """The class names, in the paper's order. A task with open answers has none."""
@@ -76,7 +84,7 @@ class Task:
         """Give the task with some general formats added, if it has only the default one."""
         if len(self.formats) > 1 or None not in self.formats["default"]:
             return self
-        prompt = self.prompt()
+        prompt = self.formats["default"][None]
         text = "\n".join(f"{{{name}}}" for name in prompt.fields)
         templates = {"own": prompt.template} | {
             name: template.replace("{text}", text) for name, template in GENERAL_FORMATS.items()
@@ -86,22 +94,52 @@ class Task:
         }
         return replace(self, formats={**self.formats, **formats})
 
+    @cached_property
+    def showable(self) -> pd.DataFrame:
+        """The training rows that a prompt may show, which are those with no test row's text."""
+        if self.from_paper:
+            return self.train
+        prompt = next(iter(self.formats["default"].values()))
+        columns = prompt.fields if None in self.formats["default"] else [*prompt.fields, "relation"]
+        train, test = (
+            pd.MultiIndex.from_frame(rows[columns].map(canonical))
+            for rows in (self.train, self.test)
+        )
+        return self.train[~train.isin(test)]
+
     def draw(
         self, shots: int, seed: int, relation: str | None = None, balanced: bool = False
     ) -> list[int]:
         """Draw training rows at random, as the paper does, or else evenly over the classes."""
+        shuffled = self._shuffled(seed, relation)
+        if shots > len(shuffled):
+            raise CalibkitError(
+                f"{relation or self.name} has {len(shuffled):,} training rows to draw from, too "
+                f"few for {shots:,} shots. {self._overlap() or 'Ask for fewer.'}"
+            )
+        if not balanced:
+            return shuffled[:shots]
+        # Drawing from all the rows first keeps the keys of stored runs that show no test row.
+        rows = _balanced(self.train, shots, seed)
+        return rows if set(rows) <= set(shuffled) else _balanced(self.showable, shots, seed)
+
+    def _shuffled(self, seed: int, relation: str | None = None) -> list[int]:
+        """List the rows that a prompt may show, in a seed's order."""
         pool = self.train.index.to_numpy()
         if relation is not None:
             pool = pool[self.train["relation"] == relation][:1000]
             pool = np.random.RandomState(0).permutation(pool)[:300]
-        if shots > len(pool):
-            raise CalibkitError(
-                f"{relation or self.name} has {len(pool):,} training rows, too few for "
-                f"{shots:,} shots. Ask for fewer."
-            )
-        if balanced:
-            return [int(pool[n]) for n in draw_balanced(list(self.train["label"]), shots, seed)]
-        return [int(row) for row in np.random.RandomState(seed).permutation(pool)[:shots]]
+        shuffled = np.random.RandomState(seed).permutation(pool)
+        return list(shuffled[np.isin(shuffled, self.showable.index)].tolist())
+
+    def _overlap(self) -> str:
+        """Explain it if some training rows cannot be examples."""
+        if not (count := len(self.train) - len(self.showable)):
+            return ""
+        return (
+            f"Another {count:,} have the text of a test row, and as examples would give its answer "
+            "away. Split your rows, as in make_task(rows[:20], rows[20:])."
+        )
 
     def draw_spare(self, per_class: int, seed: int, taken: Iterable[int]) -> list[int]:
         """Draw further training rows, up to `per_class` of each class."""
@@ -114,11 +152,12 @@ class Task:
         """
         if not self.classes:
             raise CalibkitError(f"Patterns need classes, but {self.name} has open answers.")
-        labels = self.train["label"].loc[self.draw(len(self.train), seed)]
+        labels = self.train["label"].loc[self._shuffled(seed)]
         pools = {key: list(labels.index[labels == label]) for key, label in self.letters.items()}
         if not pattern or any(pattern.count(key) > len(pools.get(key, [])) for key in pattern):
             have = some([f"{k} for {self.letters[k]} ({len(pools[k]):,} rows)" for k in pools])
-            raise CalibkitError(f"{self.name} cannot fill the pattern {pattern!r}. Use {have}.")
+            refusal = f"{self.name} cannot fill the pattern {pattern!r}. Use {have}."
+            raise CalibkitError(f"{refusal} {self._overlap()}".strip())
         return [int(pools[key].pop(0)) for key in pattern]
 
     def test_rows(self, size: int, format: str = "default") -> pd.DataFrame:
@@ -139,6 +178,10 @@ class Task:
         kept = [label for label in {*self.train["label"], *self.test["label"]} if keep(label)]
         train, test = (rows[rows["label"].isin(kept)] for rows in (self.train, self.test))
         return replace(self, train=train, test=test)
+
+
+def _balanced(rows: pd.DataFrame, shots: int, seed: int) -> list[int]:
+    return [int(rows.index[n]) for n in draw_balanced(list(rows["label"]), shots, seed)]
 
 
 def inputs(rows: pd.DataFrame, prompt: Prompt) -> list[Text]:

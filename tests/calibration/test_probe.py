@@ -161,8 +161,19 @@ def test_auto_does_not_suppress_a_neutral_class(smol):
         fitted = FewShotClassifier(smol, template=task.prompt().template, calibration=name, shots=3)
         fitted.fit(texts, labels)
         found[name] = fitted.predict_proba(["N/A", "", "[MASK]"]).mean(axis=0)[1]
-        spared = evidence.catch_alls(fitted.prompt_)
-    assert spared == [False, True, False] and found["auto"] > found["contextual"] + 0.03
+    assert found["auto"] > found["contextual"] + 0.03
+
+
+def test_auto_says_that_a_correction_is_capped_only_where_that_changed_it(tiny, capsys):
+    said = []
+    for words in (["good", "bad enough"], ["bad enough", "good"]):
+        options, proba = {"labels": dict(zip(["neutral", "x"], words, strict=True))}, []
+        for name in ("contextual", "auto"):
+            fitted = FewShotClassifier(tiny, calibration=name, **options).fit([], [])
+            proba.append(fitted.predict_log_proba(["A film."]))
+        said.append("is capped" in capsys.readouterr().err)
+        assert said[-1] == (not np.allclose(*proba))
+    assert said == [True, False]
 
 
 def test_many_classes_get_a_short_prompt_whose_label_words_are_not_scored(tiny, watch):

@@ -1,5 +1,7 @@
 """`compare`: its figures by hand, what it refuses, and its intervals against a known truth."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from sklearn.dummy import DummyClassifier
 from sklearn.metrics import f1_score
 
 from calibkit import CalibkitError, compare, experiment, load_results, sweep
-from calibkit.experiments import load_recorded, to_frame
+from calibkit.experiments import bootstrap, load_recorded, to_frame
 from calibkit.experiments.bootstrap import over_sets
 from calibkit.experiments.metrics import weighted_ece
 from scripts import coverage
@@ -218,3 +220,21 @@ def test_any_measure_over_sets_gets_the_interval_that_compare_gives():
         ours = over_sets(marks, lambda means, f=of_orders: f(means[1], 0) - f(means[0], 0))
         theirs = compare(runs, pool="seed", statistic=statistic).iloc[1]
         assert ours == pytest.approx(list(theirs[["difference", "low", "high"]]), abs=1e-6)
+
+
+def test_the_resamples_of_many_rows_are_never_all_in_memory():
+    results = to_frame([run((5, 7), seed, copies=2000) for seed in range(2)])
+    tracemalloc.start()
+    table = compare(results)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert table["difference"].iloc[1] == pytest.approx(0.2)
+    assert peak < 8 * 20_000 * bootstrap.RESAMPLES / 4
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "macro_f1", "ece"])
+def test_the_size_of_a_block_of_resamples_changes_no_figure(metric, monkeypatch):
+    results = experiment("trec")
+    whole = compare(results, metric=metric)
+    monkeypatch.setattr(bootstrap, "BLOCK_WEIGHTS", 200 * 70)
+    pd.testing.assert_frame_equal(compare(results, metric=metric), whole)

@@ -213,3 +213,25 @@ def test_the_command_writes_the_papers_layout(command, tiny_folder):
     assert [(row[0], row[2], len(row)) for row in rows] == [
         ("sentiment sample", n, 7) for n in "23"
     ]
+
+
+@pytest.mark.parametrize("classes", [[0, 1], [10, 2], [True, False]])
+@pytest.mark.parametrize("method", ["contextual", "probe"])
+def test_a_runs_classifier_keeps_the_type_of_the_tasks_labels(tiny, classes, method):
+    rows, words = ROWS.assign(label=classes * 30), dict(zip(classes, ["bad", "good"], strict=True))
+    task = make_task(rows[:45], rows[45:], labels=words)
+    run = sweep(task, model=tiny, seeds=0, calibration=method).iloc[0]
+    clf, test = FewShotClassifier.from_run(run, task), rows[45:]
+    fitted = FewShotClassifier(tiny, labels=words).fit(rows["text"][:2], rows["label"][:2])
+    assert clf.classes_.tolist() == fitted.classes_.tolist()
+    assert clf.classes_.dtype == fitted.classes_.dtype
+    assert (clf.predict(test["text"]) == test["label"]).mean() == run["accuracy"] > 0
+    assert clf.score(task.test["text"], task.test["label"]) == run["accuracy"]
+    assert clf.score(test["text"], test["label"]) == run["accuracy"]
+
+
+def test_a_stored_run_that_showed_a_test_row_gives_no_classifier(tiny):
+    task = make_task(ROWS, ROWS[6:])
+    run = sweep(replace(task, from_paper=True), model=tiny, seeds=0, test_size=2).iloc[0]
+    with pytest.raises(CalibkitError, match="has the text of a test row"):
+        FewShotClassifier.from_run(run, task)

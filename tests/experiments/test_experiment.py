@@ -156,3 +156,10 @@ def test_in_a_notebook_the_notes_and_the_progress_bar_are_not_errors(tiny_folder
     outputs = NotebookClient(notebook).execute(cwd=tmp_path).cells[0].outputs
     said = "".join(output.text for output in outputs if output.get("name") == "stdout")
     assert "SIZE in the first cell" in said and "1/1" in said and "stderr" not in str(outputs)
+
+
+@pytest.mark.parametrize("name", tasks.task_names())
+def test_every_task_has_several_formats_when_it_is_given_by_name(name):
+    """The search among the recordings must get as far as asking for the model."""
+    with pytest.raises(CalibkitError, match="Unknown dtype"):
+        experiment(name, formats="several", seeds=99, dtype="none")

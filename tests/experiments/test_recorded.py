@@ -209,3 +209,17 @@ def test_the_bias_tables_are_shares_of_plain_passes(tiny, oracle):
     words = biases.common_token_bias(tiny, prompt, texts)
     assert words.loc["good", "share of predictions"] == both
     assert words.loc["good", "per million words"] > words.loc["bad", "per million words"] > 100
+
+
+@pytest.mark.parametrize(
+    "measure", [biases.majority_label_bias, biases.recency_bias, biases.common_token_bias]
+)
+def test_a_bias_is_never_measured_on_a_strings_characters_or_a_tables_column_names(tiny, measure):
+    prompt = Prompt("{text} {label}", ["bad", "good"], examples=[("x", "bad"), ("y", "good")])
+    with pytest.raises(CalibkitError, match=r"as a list.*not a str"):
+        measure(tiny, prompt, "A fine film.")
+    texts = ["A fine film.", "Dull.", "No."]
+    expected = measure(tiny, prompt, texts)
+    pd.testing.assert_frame_equal(measure(tiny, prompt, pd.DataFrame({"text": texts})), expected)
+    if measure is not biases.common_token_bias:
+        assert list(measure(tiny, prompt, texts, classes="good").index) == ["good"]

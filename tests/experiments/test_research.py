@@ -148,7 +148,7 @@ def test_a_test_row_is_never_among_the_further_labelled_rows(tiny, tmp_path):
     labels = np.random.RandomState(0).permutation(["a", "b"] * 20)
     rows = pd.DataFrame({"text": [f"film {n} {n * 7}" for n in range(40)], "label": labels})
     options = {"model": tiny, "seeds": 0, "test_size": 20, "calibration": "probe"}
-    task, options = make_task(rows, rows), options | {"out": tmp_path / "runs.jsonl"}
+    task, options = make_task(rows, rows[:20]), options | {"out": tmp_path / "runs.jsonl"}
     # A stored run that did learn from them has no `passed_over`, and gets every answer right.
     leaky = dict(sweep(task, **options | {"out": None})["record"][0])
     del leaky["passed_over"]

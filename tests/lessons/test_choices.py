@@ -126,3 +126,13 @@ def test_the_readmes_line_has_the_recorded_accuracies(lesson):
     shares += [letters["none"], letters["all_orders"], judge["all_orders"]]
     line = re.search(r"\[In multiple choice\].*", (ROOT / "README.md").read_text("utf-8"))[0]
     assert re.findall(r"\d+%", line) == [f"{share:.0%}" for share in shares]
+
+
+@pytest.mark.parametrize("task", ["like_arc", "like_mmlu", "sample_choices"])
+def test_a_log_without_the_metric_acc_is_read_as_one_with_it(lesson, task, tmp_path):
+    path = data_path("harness", f"{task}.jsonl")
+    log = pd.read_json(path, lines=True, dtype={"target": str})
+    log = log.assign(acc_norm=log.get("acc_norm", log["acc"]))  # letters are equally long
+    log.drop(columns="acc").to_json(tmp_path / "log.jsonl", orient="records", lines=True)
+    said = lesson.calibrate_log(tmp_path / "log.jsonl")
+    assert said == lesson.calibrate_log(path) and said.startswith(f"{log['acc'].sum():.0f} of")

@@ -2,7 +2,9 @@
 
 import re
 from functools import partial
+from types import SimpleNamespace
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,8 @@ from scipy.special import softmax
 
 from calibkit.lessons import exercises, notebook
 from calibkit.lessons.exercises.keys import EXERCISES
+from scripts.refresh_notebooks import NOTEBOOKS
+from tests.gpu import NetworkOnGpu, WithGpu
 from tests.parts import notebook_cells
 
 NUMBERS = [f"{number:02}" for number in range(1, 11)]
@@ -121,3 +125,53 @@ def test_a_function_that_changes_its_arguments_does_not_change_the_cases(said):
 
     assert said("with_known_mix", in_place) == said("with_known_mix", in_place)
     assert said("with_known_mix", in_place).startswith("That is right.")
+
+
+def solution_of(number, name):
+    solutions = "".join(notebook_cells(number, "solution"))
+    return re.search(rf"(?s)```python\n(def {name}.*?)```", solutions)[1]
+
+
+@pytest.mark.parametrize(
+    "number, name", [("02", "score_labels"), ("03", "measure_bias"), ("04", "calibrated")]
+)
+def test_a_solution_is_right_with_the_model_on_a_gpu(said, smol, number, name):
+    on_gpu = SimpleNamespace(network=NetworkOnGpu(smol.network), tokenizer=smol.tokenizer)
+    names = {"np": np, "torch": torch, "model": on_gpu, **vars(on_gpu)}
+    exec("\n".join([*notebook_cells(number, "classifier"), solution_of(number, name)]), names)
+    with WithGpu():
+        assert said(name, names[name], smol).startswith("That is right.")
+
+
+def test_the_hint_and_the_first_notebooks_function_work_with_the_model_on_a_gpu(tiny):
+    first, second = (path.read_text("utf-8") for path in NOTEBOOKS[:2])
+    (cell,) = (one.source for one in nbformat.reads(first, 4).cells if "@torch" in one.source)
+    names = {"torch": torch, "network": NetworkOnGpu(tiny.network), "tokens": [5, 6], "ids": [5, 6]}
+    with WithGpu():
+        exec(cell[cell.index("@torch") :], names)
+        hinted = eval(re.search(r"`(network\(.*?)`", second)[1], names)
+    expected = tiny.network(torch.tensor([[5, 6]])).logits[0]
+    torch.testing.assert_close(hinted.cpu(), expected)
+    torch.testing.assert_close(names["probabilities"].cpu(), expected[-1].softmax(dim=0))
+
+
+def test_no_case_turns_on_how_a_tie_is_broken(said):
+    def last_of_the_best(right, count):
+        return right[np.argsort(right[:, :count].mean(axis=1), kind="stable")[-1], count:].mean()
+
+    assert said("winner_on_the_rest", last_of_the_best).startswith("That is right.")
+    cells = pd.DataFrame({"task": ["rte", "cb", "trec"], "difference": [0, 0, 0.1], "mean": 0.5})
+    verdicts = [said("worst_cell", task, cells)[:3] for task in cells["task"]]
+    assert verdicts == ["Tha", "Tha", "Not"]
+
+
+def test_log_odds_are_never_taken_for_a_percentage(said):
+    def halfway(x, positive, scale):
+        return scale * (x[positive].mean() + x[~positive].mean()) / 2
+
+    runs = pd.DataFrame(
+        {"pattern": ["PPNN", "NNPP"], "constant": [-1, 0.5], "positive examples": 2}
+    )
+    for scale, verdict in ((1, "That is right."), (100, "Not yet.")):
+        assert said("halfway", partial(halfway, scale=scale)).startswith(verdict)
+        assert said("balanced_gap", scale * 1.5, runs).startswith(verdict)

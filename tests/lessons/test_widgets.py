@@ -175,7 +175,12 @@ PAIRS = pd.DataFrame({"a": [*"uvwxyz"], "b": [*"123456"], "label": ["yes", "no"]
     [
         "sample_sentiment",
         "sample_facts",
-        calibkit.make_task(PAIRS, PAIRS, template="{a} or {b}? {label}", instruction="Say 'it'."),
+        calibkit.make_task(
+            PAIRS,
+            PAIRS.assign(a=PAIRS["a"] + "!"),
+            template="{a} or {b}? {label}",
+            instruction="Say 'it'.",
+        ),
     ],
 )
 def test_the_labs_python_gives_its_accuracies_and_answers_and_sets_one_name(tiny, task, capsys):

@@ -10,6 +10,7 @@ import pytest
 from scipy.special import softmax
 
 from calibkit import CalibkitError, FewShotClassifier, FewShotGenerator, Prompt, load_model, sweep
+from calibkit.models.cache import CachedModel
 from calibkit.scoring import Scorer
 from tests.parts import Oracle, make_tokenizer, save_tiny
 
@@ -167,3 +168,69 @@ def test_messages_that_are_no_conversation_are_refused(model, tiny):
             model.log_probs(contexts, ["Yes"])
     with pytest.raises(CalibkitError, match="Load it with chat=True"):
         tiny.log_probs([TALK], ["Yes"])
+
+
+def with_template(template, folder):
+    save_tiny(folder)
+    (folder / "chat_template.jinja").write_text(template)
+    return load_model(folder, chat=True)
+
+
+def test_a_conversation_that_ends_with_the_assistants_words_is_continued(model, plain):
+    turns, replies = (
+        [TALK[-1], {"role": "assistant", "content": "Answer:"}],
+        [" Yes", " Not at all"],
+    )
+    ids = plain.tokenizer.apply_chat_template(turns, continue_final_message=True)["input_ids"]
+    expected = [plain.score(ids + plain.encode(reply), len(ids)) for reply in replies]
+    for scorer in (model, CachedModel(model)):
+        found = scorer.log_probs([QUESTION, turns], replies)[1]
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+    following = model.next_log_probs([turns])[0, plain.encode(" Yes")[0]]
+    assert following == pytest.approx(expected[0], abs=1e-3)
+    with pytest.raises(CalibkitError, match="needs a message before"):
+        model.log_probs([turns[1:]], replies)
+
+
+def test_the_space_before_a_reply_is_written_once_and_not_inside_it(oracle, tmp_path):
+    turn = "{% if m.role == 'user' %}[{{ m.content }}]{% else %} {{ m.content }}.{% endif %}"
+    model = with_template("{% for m in messages %}" + turn + "{% endfor %}", tmp_path)
+    user = {"role": "user", "content": "x"}
+    talks = [[user, {"role": "assistant", "content": words}] for words in ("It is (", "")]
+    expected = [oracle.log_probs(["[x] It is ("], ["good"]), oracle.log_probs(["[x]"], [" good"])]
+    np.testing.assert_allclose(model.log_probs(talks, ["good"]), np.vstack(expected), atol=1e-4)
+
+
+def reasoning_template(request, thought=""):
+    """`request` follows "A:" when a reply is asked for, and `thought` is a finished reply's."""
+    return (
+        "{% for m in messages %}{% if m.role == 'user' %}Q:{{ m.content }};{% else %}A:"
+        f"{{% if m.reasoning_content %}}{thought}{{% endif %}}{{{{ m.content }}}};{{% endif %}}"
+        f"{{% endfor %}}{{% if add_generation_prompt %}}A:{request}{{% endif %}}"
+    )
+
+
+@pytest.mark.parametrize(
+    "request_, thought, expected",
+    [
+        ("Let me see:", "", None),
+        ("<|PONDER|>", "", None),
+        ("Let me see:", "{{ m.reasoning_content }}[FINAL]", "Let me see:[FINAL]"),
+        ("<on>", "<on>{{ m.reasoning_content }}<off><text>", "<on><off><text>"),
+        ("<on><off>", "<on>{{ m.reasoning_content }}\n<off><text>", "<on><off><text>"),
+        ("{% if thinking_budget == 0 %}<on><off>{% endif %}", "", "<on><off>"),
+        ("{% if not enable_thinking %}<on><off>{% endif %}", "", "<on><off>"),
+        ("", "<on>{{ m.reasoning_content }}<off>", ""),
+        (" ", "", " "),
+    ],
+)
+def test_no_label_is_scored_inside_the_reasoning_however_it_opens(
+    tmp_path, request_, thought, expected
+):
+    template = reasoning_template(request_, thought)
+    if expected is None:
+        with pytest.raises(CalibkitError, match="always opens a thinking block"):
+            with_template(template, tmp_path)
+    else:
+        written = with_template(template, tmp_path).chat.render([{"role": "user", "content": "x"}])
+        assert written == "Q:x;A:" + expected

@@ -2,17 +2,23 @@ import importlib.util
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from tokenizers import Regex, Tokenizer
+from tokenizers.models import BPE
+from tokenizers.pre_tokenizers import Sequence, Split
 
 import calibkit
 from calibkit import CalibkitError, load_model
+from calibkit.models.local import hub
 from tests.parts import CONTEXTS, LABELS, Oracle, close, make_tokenizer, save_tiny, serving
 
 
@@ -206,3 +212,70 @@ def test_weights_copied_over_those_of_a_loaded_model_do_not_change_it(tmp_path):
     os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert model.log_probs(["One"], [" good"]) == pytest.approx(before, abs=1e-5)
     assert load_model(folder).settings == load_model(other).settings != model.settings
+
+
+def test_a_model_too_large_for_its_gpu_is_pointed_to_the_processor(tiny_folder, monkeypatch):
+    small = SimpleNamespace(total_memory=1000)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: small)
+    with pytest.raises(CalibkitError, match=r'too large.*device="cpu" would run it'):
+        hub.read_model(tiny_folder, None, "float32", "cuda:0")
+
+
+def test_mistral_3_is_scored_though_it_reads_pictures_too(tmp_path):
+    text = transformers.AutoConfig.from_pretrained(save_tiny(tmp_path, "mistral"))
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "head_dim": 8}
+    vision = {"model_type": "pixtral", "num_attention_heads": 2, **sizes}
+    config = transformers.Mistral3Config(
+        text_config=text, vision_config=vision, image_token_index=401
+    )
+    plain = Oracle(tmp_path)
+    plain.network = transformers.Mistral3ForConditionalGeneration(config).eval()
+    plain.network.save_pretrained(tmp_path)
+    model = load_model(tmp_path)
+    scores, last, _ = model.log_probs_and_states(CONTEXTS, LABELS, "", "")
+    close(scores, plain.log_probs(CONTEXTS, LABELS))
+    assert last.shape == (len(CONTEXTS), text.hidden_size)
+
+
+def test_another_model_that_reads_pictures_is_refused_for_that_reason(tmp_path):
+    transformers.LlavaConfig().save_pretrained(tmp_path)
+    with pytest.raises(CalibkitError, match="llava model, which reads pictures"):
+        load_model(tmp_path)
+
+
+def save_as_old_mistral(folder, vocabulary):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "head_dim": 4}
+    config = transformers.MistralConfig(vocab_size=vocabulary, **sizes)
+    transformers.MistralForCausalLM(config).save_pretrained(folder)
+    saved = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(saved | {"transformers_version": "4.50.0"}))
+
+
+def test_a_mistral_tokenizer_that_splits_wrongly_is_fixed(tmp_path, tiny):
+    """Some published copies cut 'The after the T, as if it were the end of a word like can't."""
+    pieces = ["'", "T", "h", "e", "'T", "he", "The", *map(str, range(100_000))]
+    merges = [("h", "e"), ("T", "he"), ("'", "T")]
+    backend = Tokenizer(BPE({piece: n for n, piece in enumerate([*pieces, "a"])}, merges))
+    backend.pre_tokenizer = Sequence([Split(Regex(r"'T|\w+"), "isolated")])
+    transformers.PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(tmp_path)
+    save_as_old_mistral(tmp_path, 100_008)
+    model = load_model(tmp_path)
+    assert backend.encode("'The").tokens == ["'T", "he"]
+    assert model.encoder.encode(["'The"]) == [[pieces.index("'"), pieces.index("The")]]
+    assert "tokenizer" in model.settings.keys() - tiny.settings.keys()  # no earlier run is reused
+
+
+@pytest.mark.release
+def test_mistrals_tokenizer_is_usable_with_mistral_common_installed(tmp_path):
+    """That package needs an older NumPy than the notebooks' own, so it is installed apart."""
+    packages, folder = tmp_path / "packages", tmp_path / "model"
+    install = ["install", "--quiet", "--target", packages, "mistral-common==1.13.1"]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    save_as_old_mistral(folder, 2**17)
+    shutil.copy(packages / "mistral_common/data/tekken_240911.json", folder / "tekken.json")
+    script = """import calibkit, transformers
+theirs = transformers.AutoTokenizer.from_pretrained(".")
+assert type(theirs).__name__ == "MistralCommonBackend"
+assert calibkit.load_model(".").encoder.encode(["'The' end"]) == [theirs.encode("'The' end")]"""
+    env = os.environ | {"PYTHONPATH": str(packages)}
+    subprocess.run([sys.executable, "-c", script], cwd=folder, env=env, check=True)

@@ -25,7 +25,9 @@ from calibkit import (
     sweep,
 )
 from calibkit.errors import NoRoomError
+from calibkit.files import fingerprint
 from calibkit.lessons import widgets
+from calibkit.models.cache import Cache, CachedModel
 from calibkit.models.served.client import takes_openai_key
 from calibkit.own_data.panel import TablePanel
 from tests.parts import CONTEXTS, END, LABELS, Oracle, assert_same_runs, save_tiny
@@ -195,7 +197,7 @@ def ollama(body):
 def vllm(body):
     if "reasoning_effort" in body:  # older versions know only low, medium and high
         return 400, {}
-    thinking = body.get("chat_template_kwargs") != {"enable_thinking": False}
+    thinking = body.get("chat_template_kwargs", {}).get("enable_thinking", True)
     return chat_reply("<think>", "bad", "good") if thinking else chat_reply("good", "bad")
 
 
@@ -260,8 +262,21 @@ def test_a_reasoning_model_that_cannot_be_scored_gives_the_reason_that_matters(o
         load_model("m", base_url=address, chat=True).log_probs(["One"], ["good", "bad"])
 
 
-def test_a_chat_model_that_insists_on_thinking_is_refused():
-    server = StandIn(None, fault=lambda *_: chat_reply("<think>", "good"))
+def thinking_aside():
+    status, found = chat_reply("Okay", "good")
+    found["choices"][0]["message"] = {"content": None, "reasoning_content": "Okay"}
+    return status, found
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        *(chat_reply(tag, "good") for tag in ("<think>", "<seed:think>", "[THINK]")),
+        thinking_aside(),
+    ],
+)
+def test_a_chat_model_that_insists_on_thinking_is_refused(answer):
+    server = StandIn(None, fault=lambda *_: answer)
     with server.serving() as address, pytest.raises(CalibkitError, match="while it reasons"):
         load_model("m", base_url=address, chat=True).log_probs(["One"], ["good"])
 
@@ -519,6 +534,8 @@ def inside_200(code, message):
         ((200, {"choices": [inside_200(429, "Slow down")[1]]}), "HTTP 429.*Slow down"),
         (refusal("Insufficient credits", 402), "no credit left"),
         (refusal("Your input was flagged", 403), "moderation"),
+        ((400, {"error": {"message": "Filtered.", "code": "content_filter"}}), "moderation"),
+        ((429, {"error": {"message": "Spent.", "code": "insufficient_quota"}}), "no credit left"),
         (refusal("No endpoints can handle the requested parameters", 404), "No provider"),
     ],
 )
@@ -549,3 +566,86 @@ def test_a_name_that_the_server_lists_with_its_default_tag_gets_no_warning():
     server = StandIn(None, card={"id": "m:latest"}, fault=lambda *_: chat_reply("good"))
     with server.serving() as address:
         assert load_model("m", base_url=address, chat=True).log_probs(["One"], ["good"]) == [[-1]]
+
+
+BEGUN = [{"role": "user", "content": "Fun."}, {"role": "assistant", "content": "It was ("}]
+
+
+def test_llama_server_continues_the_assistants_words(llama, gpt2):
+    found = load_model("gpt2", base_url=llama, chat=True).log_probs([BEGUN], ["good", "bad"])
+    expected = gpt2.log_probs(["user:\nFun.\nassistant: It was ("], ["good", "bad"])
+    np.testing.assert_allclose(found, expected, atol=0.05)
+
+
+def test_another_server_is_not_asked_to_continue_the_assistants_words():
+    server = StandIn(None, fault=lambda *_: chat_reply("good", "bad"))
+    with server.serving() as address, pytest.raises(CalibkitError, match="assistant's words"):
+        load_model("m", base_url=address, chat=True).log_probs([BEGUN], ["good"])
+    assert "It was" not in str(server.bodies)
+
+
+def test_two_listed_tokens_with_one_text_add_up():
+    with StandIn(None, fault=lambda *_: chat_reply("good", "bad", "good")).serving() as address:
+        found = load_model("m", base_url=address, chat=True).log_probs(["One"], ["good", "bad"])
+    np.testing.assert_allclose(np.exp(found[0]), [np.exp(-1) + np.exp(-3), np.exp(-2)])
+
+
+def cut_scores(found):
+    del found["token_logprobs"][-2:]
+
+
+def cut_everything(found):
+    for values in found.values():
+        del values[-2:]
+
+
+def null_score(found):
+    found["token_logprobs"][-2] = None
+
+
+def null_alternatives(found):
+    found["top_logprobs"][-1] = dict.fromkeys(found["top_logprobs"][-1])
+
+
+def few_alternatives(found):
+    found["top_logprobs"][-1] = {"~": -1}
+
+
+@pytest.mark.parametrize(
+    "echo, spoil",
+    [
+        *((True, one) for one in (cut_scores, cut_everything, null_score)),
+        *((False, one) for one in (null_alternatives, few_alternatives)),
+    ],
+)
+def test_a_partial_reply_is_refused_and_a_rerun_on_a_healthy_server_is_right(oracle, echo, spoil):
+    def fault(number, body):
+        if healthy or not body.get("prompt", "").startswith("A film"):
+            return None
+        status, found = server.answer("/v1/completions", body)
+        if body["prompt"].endswith("grief") or not echo:
+            spoil(found["choices"][0]["logprobs"])
+        return status, found
+
+    server, given = StandIn(oracle, echo=echo, most=500, fault=fault), (["A film"], [" good grief"])
+    with server.serving() as address:
+        model, healthy = CachedModel(load_model("tiny", base_url=address), on_disk=True), False
+        with pytest.raises(CalibkitError, match=r"log-probabilities|does not reveal"):
+            model.log_probs(*given)
+        healthy = True
+        np.testing.assert_allclose(model.log_probs(*given), oracle.log_probs(*given), atol=1e-4)
+
+
+def test_nothing_that_was_cached_before_replies_were_checked_is_used(oracle):
+    """The keys are those under which earlier releases kept a context's reply and its score."""
+    with StandIn(oracle).serving() as address:
+        model = load_model("tiny", base_url=address)
+        body = {"model": "tiny", "max_tokens": 1, "temperature": 1, "top_p": 1, "echo": True}
+        body |= {"prompt": "a good", "logprobs": 1}
+        purpose = [dict(model.settings), ["label", len(oracle.encode("a"))]]
+        Cache("replies").put({fingerprint([address, "/completions", body, purpose]): b"[1, [-22]]"})
+        shared = fingerprint([2, "tiny", dict(model.settings), [" good"]])
+        Cache("scores").put({fingerprint([shared, "a"]) + "scores": np.float64(-22).tobytes()})
+        for scorer in (model, CachedModel(model, on_disk=True)):
+            found = scorer.log_probs(["a"], [" good"])
+            np.testing.assert_allclose(found, oracle.log_probs(["a"], [" good"]), atol=1e-4)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,10 +10,12 @@ from pathlib import Path
 
 import nbformat
 import pytest
+import requests
 import yaml
 
 from docs.book import colab
 from scripts.check_python import NEWEST, OLDEST, platform_fault, python_fault
+from tests.browser import jupyterlab
 from tests.parts import ROOT
 
 
@@ -60,11 +63,26 @@ def test_make_stops_before_it_installs_and_names_an_environment_of_an_old_python
     assert ".venv was made with Python 3.9. Delete the folder .venv" in make()
 
 
+def powershell_lines():
+    page = (ROOT / "docs/running.md").read_text("utf-8")
+    return re.search(r"(?s)```powershell\n(.*?)```", page)[1].splitlines()
+
+
 def test_powershell_is_told_to_run_each_path():
-    (block,) = re.findall(
-        r"(?s)```powershell\n(.*?)```", (ROOT / "docs/running.md").read_text("utf-8")
-    )
-    assert all(line.startswith(("py ", '& "')) for line in block.splitlines())
+    assert all(line.startswith(("py ", '& "')) for line in powershell_lines())
+
+
+def test_every_link_of_a_notebook_opens_under_the_windows_command(tmp_path):
+    for folder in ("docs", "notebooks"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    flags = shlex.split(powershell_lines()[-1].partition(" lab ")[2])
+    texts = "".join(path.read_text("utf-8") for path in (ROOT / "notebooks").glob("*.ipynb"))
+    pages = set(re.findall(r"\]\(\.\./([^)#]+)", texts))
+    assert "docs/running.md" in pages
+    with jupyterlab(tmp_path, *flags) as (_, address):
+        for page in pages:
+            assert requests.get(address(f"api/contents/{page}")).status_code == 200, page
+        assert "01_in_context_learning" in requests.get(address("")).url
 
 
 def test_the_workflow_publishes_each_notebook_with_an_install_cell(tmp_path):

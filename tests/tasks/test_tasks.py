@@ -100,7 +100,7 @@ def test_a_task_from_dataframes_takes_any_labels_and_index():
 
 def test_classes_that_share_an_initial_are_lettered_in_order():
     rows = pd.DataFrame({"text": [*"abcd"], "label": ["neutral", "negative"] * 2})
-    task = make_task(rows, rows)
+    task = make_task(rows, rows.assign(text="e"))
     assert list(task.train["label"][task.draw_pattern("BBA", 0)]) == ["neutral"] * 2 + ["negative"]
 
 

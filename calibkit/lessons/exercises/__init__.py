@@ -25,7 +25,7 @@ def check(name: str, answer: Any, *data: Any) -> None:
     elif exercise.cases:
         print(_judge_function(exercise, answer, data))
     else:
-        right = _agrees(answer, exercise.key(*data), exercise.exact)
+        right = _agrees(answer, exercise.key(*data), exercise)
         print(_RIGHT if right else _hint(exercise, [(answer, data)]))
 
 
@@ -42,7 +42,7 @@ def _judge_function(exercise: Exercise, function: Any, data: tuple[Any, ...]) ->
             return _BLANK if answer is ... else "Your function gives nothing back. Add a `return`."
         tried.append((answer, (*data, *case)))
     for case, (answer, given) in zip(exercise.cases, tried, strict=True):
-        if not _agrees(answer, exercise.key(*given), exercise.exact):
+        if not _agrees(answer, exercise.key(*given), exercise):
             hint = _hint(exercise, [(answer, given), *tried])
             return f"{hint}\n{_describe(case)}, and gave {_shown(answer)}."
     return f"{_RIGHT} It passes all {len(tried)} cases."
@@ -51,23 +51,24 @@ def _judge_function(exercise: Exercise, function: Any, data: tuple[Any, ...]) ->
 def _hint(exercise: Exercise, tried: list[tuple[Any, tuple[Any, ...]]]) -> str:
     """Name the slip that explains every answer, or else what is wrong with the first."""
     for hint, slip in exercise.slips.items():
-        if all(_agrees(answer, slip(*data), exercise.exact) for answer, data in tried):
+        if all(_agrees(answer, slip(*data), exercise) for answer, data in tried):
             return f"Not yet. {hint}"
     answer, data = tried[0]
     return f"Not yet. {_wrong_form(answer, exercise.key(*data)) or exercise.hint}"
 
 
-def _agrees(answer: Any, right: Any, exact: bool) -> bool:
+def _agrees(answer: Any, right: Any, exercise: Exercise) -> bool:
     """Accept what a teacher would: two decimals, percent, any letter case, and stray spaces."""
     if isinstance(right, str | set):
         spellings = {right} if isinstance(right, str) else right
-        if exact:
+        if exercise.exact:
             return isinstance(answer, str) and answer in spellings
         return str(answer).strip().casefold() in {one.strip().casefold() for one in spellings}
     given, right = _numbers(answer), np.asarray(right)
     if given is None or given.squeeze().shape != right.squeeze().shape:
         return False
-    in_percent = right.dtype.kind == "f" and (np.abs(given).max() > 1 or "%" in str(answer))
+    are_shares = exercise.shares and right.dtype.kind == "f"
+    in_percent = are_shares and (np.abs(given).max() > 1 or "%" in str(answer))
     scales = [1, 100] if in_percent else [1]
     shares, right = [given.squeeze() / scale for scale in scales], right.squeeze()
     cut_off = np.trunc(100 * right) / 100  # as in 0.66 for two thirds

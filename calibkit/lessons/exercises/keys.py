@@ -35,6 +35,9 @@ class Exercise:
     exact: bool = False
     """Whether text must match to the last space."""
 
+    shares: bool = True
+    """Whether its numbers are shares, which a reader may give in percent too."""
+
 
 def _scaled(values: Any) -> Any:
     return values / values.sum(axis=-1, keepdims=True)
@@ -104,8 +107,10 @@ def _excess(p: Any, p_cf: Any) -> Any:
     return _scaled(p) - _scaled(p_cf)
 
 
-def _names(task: str) -> set[str]:
-    return {task, task_name(task)}
+def _highest(by_task: Any) -> set[str]:
+    """Give both names of the task with the highest value, and of any that ties with it."""
+    tasks = by_task.index[np.isclose(by_task, by_task.max())]
+    return {*tasks, *map(task_name, tasks)}
 
 
 def _by(runs: Any, *index: str, methods: str = "calibration") -> Any:
@@ -145,6 +150,8 @@ _SCORED = [
 ]
 _P = [A([[0.6, 0.4], [0.9, 0.1], [0.3, 0.7]]), A([[0.5, 0.3, 0.2], [0.2, 0.1, 0.7]])]
 _TEN = A([[*map(int, row)] for row in ("1110100100", "1011111101", "0101110110")], bool)
+_CAUGHT_UP = A([[1, 0, 0, 1, 0], [0, 1, 1, 0, 1]], bool)
+"""One text gives a clear winner. A second makes a tie, which one order of the rows gives away."""
 
 EXERCISES = {
     # Notebook 01
@@ -246,7 +253,14 @@ EXERCISES = {
                 lambda right, n: right[:, n:].mean(axis=1).max()
             ),
         },
-        [(_TEN, 3), (_TEN, 6), (_TEN[1:], 3), (_TEN[1:], 1), (_TEN, 5)],
+        [
+            (_TEN, 3),
+            (_TEN, 6),
+            (_TEN[1:], 3),
+            (_TEN[1:], 1),
+            (_CAUGHT_UP, 1),
+            (_CAUGHT_UP[::-1], 1),
+        ],
     ),
     # Notebook 03
     "best_accuracy": Exercise(
@@ -278,6 +292,7 @@ EXERCISES = {
             "The sign is reversed.": lambda runs: -_last_gap(_balanced(runs)),
             "That uses every pattern. Keep only those with two examples of each class.": _last_gap,
         },
+        shares=False,
     ),
     "measure_bias": Exercise(
         lambda *given: _scaled(_each(*given).mean(axis=0)),
@@ -365,9 +380,9 @@ EXERCISES = {
         },
     ),
     "most_gain": Exercise(
-        lambda runs: _names(_task_gains(runs).idxmax()),
+        lambda runs: _highest(_task_gains(runs)),
         "Average `accuracy` by `task` and `calibration`, and subtract one column from the other.",
-        {"That task gains least.": lambda runs: _names(_task_gains(runs).idxmin())},
+        {"That task gains least.": lambda runs: _highest(-_task_gains(runs))},
     ),
     # Notebook 06
     "resampled_gain": Exercise(
@@ -409,12 +424,12 @@ EXERCISES = {
         },
     ),
     "worst_cell": Exercise(
-        lambda cells: _names(cells.loc[cells["difference"].idxmin(), "task"]),
+        lambda cells: _highest(-cells.set_index("task")["difference"]),
         "Sort `cells` by `difference`, and read the task in the first row.",
         {
-            "That is the largest gain.": lambda c: _names(c.loc[c["difference"].idxmax(), "task"]),
+            "That is the largest gain.": lambda c: _highest(c.set_index("task")["difference"]),
             "That is the lowest accuracy. Look at the change in it.": (
-                lambda cells: _names(cells.loc[cells["mean"].idxmin(), "task"])
+                lambda cells: _highest(-cells.set_index("task")["mean"])
             ),
         },
     ),
@@ -446,11 +461,11 @@ EXERCISES = {
         [(_P[0], A([0.7, 0.3]), A([0.9, 0.1])), (_P[1], A([0.6, 0.2, 0.2]), A([0.2, 0.5, 0.3]))],
     ),
     "probe_gain": Exercise(
-        lambda curve: _names(_probe_gains(curve, "max").idxmax()),
+        lambda curve: _highest(_probe_gains(curve, "max")),
         "Keep the rows with the most `labels`, and average `accuracy` by `task` and `method`.",
         {
-            "`probe` gains least there.": lambda c: _names(_probe_gains(c, "max").idxmin()),
-            "That is so with the fewest labels.": lambda c: _names(_probe_gains(c, "min").idxmax()),
+            "`probe` gains least there.": lambda c: _highest(-_probe_gains(c, "max")),
+            "That is so with the fewest labels.": lambda c: _highest(_probe_gains(c, "min")),
         },
     ),
     # Notebook 08
@@ -542,6 +557,7 @@ EXERCISES = {
             (A([-3.0, -2.0, 2.0, 4.0]), A([False, False, False, True])),
             (A([0.5, -1.0, 4.0, -4.0, 1.5]), A([True, False, True, False, True])),
         ],
+        shares=False,
     ),
     "confidence_gap": Exercise(
         lambda runs: compare(runs, metric="ece")["difference"].iloc[1],

@@ -117,7 +117,7 @@ class PromptLab(Panel):
         relation = next(iter(task.formats["default"]))
         train, test = (
             rows if relation is None else rows[rows["relation"] == relation]
-            for rows in (task.train, task.test)
+            for rows in (task.showable, task.test)
         )
         pool = task.prompt(train.index[: 2 * MOST_EXAMPLES], relation=relation)
         return pool, test.head(ROWS), relation

@@ -15,7 +15,12 @@ import torch
 import transformers
 from huggingface_hub import errors as hub_errors
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+)
 from transformers.models.auto import modeling_auto
 
 from calibkit.defaults import DEFAULT_MODEL
@@ -31,6 +36,9 @@ _SMALL_FILES = (
     *("special_tokens_map.json", "added_tokens.json"),
     *("chat_template.jinja", "generation_config.json"),
 )
+
+_WITH_PICTURES = ("mistral3",)
+"""Tested causal models that transformers offers only together with their reader of pictures."""
 
 
 def pick_device(wanted: str | None) -> str:
@@ -118,8 +126,10 @@ def read_model(name: str, revision: str | None, dtype: str, device: str) -> Loca
             if not folder:
                 _download(name, revision)
             capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
-            tokenizer = AutoTokenizer.from_pretrained(name, **source)
-            network, report = AutoModelForCausalLM.from_pretrained(
+            # The fix applies only where transformers would warn that a tokenizer splits wrongly.
+            # Asking for it also keeps out mistral-common's tokenizer, which we cannot use.
+            tokenizer = AutoTokenizer.from_pretrained(name, fix_mistral_regex=True, **source)
+            network, report = _network_class(config).from_pretrained(
                 name,
                 dtype=getattr(torch, dtype),
                 use_safetensors=True,
@@ -150,7 +160,16 @@ def read_model(name: str, revision: str | None, dtype: str, device: str) -> Loca
     settings = {"revision": str(revision), "dtype": dtype}
     if dtype != "float32":
         settings["logits"] = "float32"  # so that no run with rounded logits is reused
+    if getattr(getattr(tokenizer, "backend_tokenizer", None), "fix_mistral_regex", False):
+        settings["tokenizer"] = "fixed"  # so that no run with the wrong splits is reused
     return LocalModel(name, network, tokenizer, settings)
+
+
+def _network_class(config: Any) -> Any:
+    """Give the class of transformers that builds this kind of model."""
+    if config.model_type in _WITH_PICTURES:
+        return AutoModelForImageTextToText
+    return AutoModelForCausalLM
 
 
 def _download(name: str, revision: str | None) -> None:
@@ -193,10 +212,16 @@ def _check_kind(name: str, config: Any) -> None:
         kind = "a masked language model"
     elif both_ways in (True, "all") or not getattr(text, "is_causal", True):
         kind = "a model whose attention looks both ways"
-    elif config.model_type not in causal:
-        kind = f"a {config.model_type} model"
-    else:
+    elif config.model_type in causal or config.model_type in _WITH_PICTURES:
         return
+    elif config.model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
+        raise CalibkitError(
+            f"{name} is a {config.model_type} model, which reads pictures as well as text, and "
+            "calibkit cannot load that kind. Use its language model alone, or serve it and give "
+            "base_url."
+        )
+    else:
+        kind = f"a {config.model_type} model"
     raise CalibkitError(
         f"{name} is {kind}. calibkit needs a causal (left-to-right) language model, "
         f"such as {DEFAULT_MODEL}."
@@ -206,14 +231,17 @@ def _check_kind(name: str, config: Any) -> None:
 def _check_size(name: str, config: Any, dtype: str, device: str) -> None:
     """Refuse, before the weights are downloaded, a model that cannot fit in memory."""
     with torch.device("meta"):
-        outline = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+        outline = _network_class(config).from_config(config, attn_implementation="eager")
     needed = outline.num_parameters() * getattr(torch, dtype).itemsize
     memory = memory_of(device)
     if needed > memory:
         half = ", or dtype bfloat16, which takes half" if dtype == "float32" else ""
+        slower = ""
+        if needed <= memory_of("cpu"):
+            slower = ' It fits in the main memory, so device="cpu" would run it, more slowly.'
         raise CalibkitError(
             f"{name} is too large: it needs {needed / 1e9:.1f} GB in {dtype}, and this machine "
-            f"has {memory / 1e9:.1f} GB for {device}. Use a smaller model{half}."
+            f"has {memory / 1e9:.1f} GB for {device}. Use a smaller model{half}.{slower}"
         )
 
 
@@ -234,7 +262,7 @@ def _explain(name: str, error: Exception) -> CalibkitError:
             f"Face Hub. Check the spelling (as in {DEFAULT_MODEL}), or run `hf auth login`."
         )
     elif out_of_memory(error):
-        text = f"{name} does not fit in the free memory. Try dtype bfloat16, or another device."
+        text = f'{name} does not fit in the free memory. Try dtype bfloat16 or device="cpu".'
     elif "trust_remote_code" in str(error):
         text = f"{name} needs its own code, which calibkit never runs. Choose another model."
     elif missing := [link for link in chain if isinstance(link, ImportError)]:

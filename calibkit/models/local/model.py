@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -11,12 +12,13 @@ import torch
 from calibkit.calibration import Scores, States
 from calibkit.errors import CalibkitError, NoRoomError
 from calibkit.files import fingerprint
+from calibkit.models.chat import SAMPLE, Begun, Chat, after_lead
 from calibkit.models.local.packing import PackedEngine, can_pack
 from calibkit.models.local.plain import ForwardPass, Rows, out_of_memory
 from calibkit.models.local.reuse import ReusingEngine
 from calibkit.models.local.states import layer_outputs, pooled, watching
-from calibkit.models.local.tokens import SAMPLE, Encoder, Request, read_chat
-from calibkit.models.protocol import Chat, FirstToken, after_lead, as_contexts, as_strings
+from calibkit.models.local.tokens import Encoder, Request, read_chat
+from calibkit.models.protocol import FirstToken, as_contexts, as_strings
 from calibkit.prompts import Turns
 
 CHUNK_CHARACTERS = 1_500_000
@@ -46,9 +48,8 @@ class LocalModel:
         # The lessons' exercises call these two directly, so that they need no second copy.
         self.network, self.tokenizer = network.eval().requires_grad_(False), tokenizer
         self.encoder = Encoder(name, tokenizer)
-        # Gemma scores far worse without its start token, yet some of its tokenizers add none.
-        if "gemma" in config.model_type and not self.encoder.start and tokenizer.bos_token:
-            self.encoder.start = [tokenizer.bos_token_id]
+        if not self.encoder.start and (start := _missing_start(config, tokenizer)) is not None:
+            self.encoder.start = [start]
             self.settings = {**settings, "start_token": "added"}  # so no run without it is reused
         self.chat: Chat | None = None
         self._busy = threading.Lock()  # the engine's kept prefix and hooks serve one pass at a time
@@ -96,10 +97,9 @@ class LocalModel:
 
     def log_probs_by_row(self, rows: Sequence[tuple[str, Sequence[str]]]) -> list[Scores]:
         """Score contexts that each have continuations of their own, in the same passes."""
-        lead, requests = self.chat.lead if self.chat else "", []
+        requests = []
         for context, endings in rows:
-            given = as_contexts(self, [context])
-            requests += self.encoder.requests(given, after_lead(lead, endings))
+            requests += self._requests(as_contexts(self, [context]), endings)
         totals = (total for total, _ in self._each(requests, 1, self._sum))
         return [np.array([next(totals) for _ in endings]) for _, endings in rows]
 
@@ -122,10 +122,9 @@ class LocalModel:
     ) -> tuple[Scores, list[Any]]:
         """Give the scores, and the states that `work` gives for each context's first request."""
         width, totals, states = len(continuations) or 1, [], []
-        continuations = after_lead(self.chat.lead if self.chat else "", continuations)
         for chunk in _chunks(as_contexts(self, contexts), width):
             if continuations:
-                requests = self.encoder.requests(chunk, continuations)
+                requests = self._requests(chunk, continuations)
             else:
                 requests = [Request(tokens) for tokens in self.encoder.contexts(chunk)]
             requests[::width] = map(watch, requests[::width])
@@ -133,6 +132,14 @@ class LocalModel:
             totals += [total for total, _ in found]
             states += [state for _, state in found[::width]]
         return np.reshape(totals, (-1, width))[:, : len(continuations)], states
+
+    def _requests(self, contexts: list[str], continuations: Sequence[str]) -> list[Request]:
+        """Make the requests. A continuation that starts a reply gets the template's lead."""
+        requests = []
+        for begun, alike in groupby(contexts, key=lambda context: isinstance(context, Begun)):
+            lead = self.chat.lead if self.chat and not begun else ""
+            requests += self.encoder.requests(list(alike), after_lead(lead, continuations))
+        return requests
 
     def _sum(self, read: ForwardPass, requests: list[Request]) -> list[tuple[float, Any]]:
         """Give each continuation's log-probability, with no states."""
@@ -227,7 +234,8 @@ class LocalModel:
                     self.engine.halvings = 0
                     raise CalibkitError(
                         f"{self.name} ran out of memory on {self.engine.network.device}. Use "
-                        "fewer examples, dtype bfloat16, a smaller model or another device."
+                        "fewer examples, dtype bfloat16, a smaller model, or on a GPU "
+                        'device="cpu".'
                     ) from error
                 self.engine.halvings += 1
         return [found[index] for index in range(len(requests))]
@@ -243,6 +251,16 @@ class LocalModel:
                 "Load it in float32; if that fails too, its weights are damaged."
             )
         return found._replace(logits=rows)
+
+
+def _missing_start(config: Any, tokenizer: Any) -> Any:
+    """Give the start token of a model that needs one, though its tokenizer may add none."""
+    if "gemma" in config.model_type:  # it scores far worse without
+        return tokenizer.bos_token_id
+    # Mistral's own file has a start token, which transformers loses as it converts that file.
+    if str(getattr(tokenizer, "vocab_file", "")).endswith("tekken.json"):
+        return config.bos_token_id
+    return None
 
 
 def _totals(rows: Rows, requests: list[Request]) -> list[float]:

@@ -11,7 +11,15 @@ import jinja2
 from tokenizers import Tokenizer, normalizers
 
 from calibkit.errors import CalibkitError
-from calibkit.models.protocol import Chat, Rendered, around_answer
+from calibkit.models.chat import (
+    NO_THINKING,
+    SAMPLE,
+    Chat,
+    Rendered,
+    begin_reply,
+    find_opening,
+    split_reply,
+)
 from calibkit.prompts import Turns
 
 BREAK = "\ufdd0\ufdef"
@@ -22,7 +30,6 @@ DATE = datetime.datetime(2024, 7, 26)
 
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
-SAMPLE: Turns = [{"role": "user", "content": "QUESTION"}]
 OVERLAP = 4
 """How many tokens before a label must agree for the label to be tokenised on a context's end."""
 
@@ -178,19 +185,34 @@ def read_chat(name: str, tokenizer: Any, encoder: Encoder) -> Chat:
             f"{name} has no chat template. Leave chat out, or use an instruction-tuned model "
             "such as HuggingFaceTB/SmolLM2-135M-Instruct."
         )
-    render = partial(_render, name, tokenizer, encoder)
-    answered = render([*SAMPLE, {"role": "assistant", "content": "ANSWER"}], asking=False)
-    opening, lead = around_answer(name, render(SAMPLE), answered)
-    after = answered.rpartition("ANSWER")[2]
+    write = partial(_write, name, tokenizer, encoder)
+
+    def finish(reply: dict[str, str]) -> str:
+        return write([*SAMPLE, reply], NO_THINKING, asking=False)
+
+    opening = find_opening(name, partial(write, SAMPLE), finish)
+    after = finish({"role": "assistant", "content": "ANSWER"}).rpartition("ANSWER")[2]
     end = encoder.decode(encoder.encode([after or "\n"])[0][:1])
-    return Chat(lambda turns: Rendered(render(turns) + opening), lead, end)
+
+    def render(turns: Turns) -> Rendered:
+        finished, words = split_reply(turns)
+        return begin_reply(write(finished, NO_THINKING), opening, encoder.escape(words))
+
+    return Chat(render, opening.lead, end)
 
 
-def _render(name: str, tokenizer: Any, encoder: Encoder, turns: Turns, asking: bool = True) -> str:
+def _write(
+    name: str,
+    tokenizer: Any,
+    encoder: Encoder,
+    turns: Turns,
+    variables: dict[str, Any],
+    asking: bool = True,
+) -> str:
+    """Apply the chat template to some turns. With `asking`, it ends by asking for a reply."""
     safe = [turn | {"content": encoder.escape(turn["content"])} for turn in turns]
     try:  # transformers runs the template in a sandbox
-        # With thinking on, the label would be scored where the model begins to think.
-        options = {"add_generation_prompt": asking, "enable_thinking": False}
+        options = {"add_generation_prompt": asking, **variables}
         # Some templates write today's date, which would change the scores at midnight.
         source = tokenizer.get_chat_template()
         template = _TODAY.sub(lambda call: repr(DATE.strftime(call[2])), source)

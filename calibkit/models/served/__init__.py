@@ -13,9 +13,10 @@ import numpy as np
 from calibkit.calibration import Scores
 from calibkit.errors import CalibkitError, warn
 from calibkit.files import fingerprint
-from calibkit.models.protocol import Chat, Rendered, as_contexts, as_strings
-from calibkit.models.served.client import Client, Json
-from calibkit.models.served.routes import NO_THINKING, ONLY_WITH_LOG_PROBS, Routes
+from calibkit.models.chat import NO_THINKING, Chat, Rendered
+from calibkit.models.protocol import as_contexts, as_strings
+from calibkit.models.served.client import REPLIES_VERSION, Client, Json
+from calibkit.models.served.routes import ONLY_WITH_LOG_PROBS, Routes
 from calibkit.models.served.witness import Reply, Witness, differ
 from calibkit.prompts import Turns
 
@@ -34,6 +35,8 @@ def _as_json(turns: Turns) -> Rendered:
 
 class ServedModel:
     """See `Model`. In chat mode a context is a conversation, as JSON."""
+
+    scores_version = REPLIES_VERSION
 
     def __init__(self, name: str, base_url: str, revision: str | None, chat: bool) -> None:
         self.name, self._server, self._revision = name, Client(base_url), revision
@@ -135,7 +138,9 @@ class ServedModel:
         return self._routes_as(dict(self.settings))
 
     def _routes_as(self, identity: object) -> Routes:
-        more = NO_THINKING if self.chat and self._card.get("max_model_len") else {}  # vLLM
+        more: Json = {}
+        if self.chat and self._card.get("max_model_len"):  # vLLM
+            more = {"chat_template_kwargs": NO_THINKING}
         if any("top_provider" in card for card in self._listed):  # OpenRouter
             more = ONLY_WITH_LOG_PROBS
         return Routes(self._server, self.name, identity, bool(self.chat), more)
@@ -182,8 +187,13 @@ class ServedModel:
                 "It is sent with a zero-width space inside, so that it stays text."
             )
             texts = [_CONTROL.sub(lambda m: f"{m[0][0]}\u200b{m[0][1:]}", text) for text in texts]
+
+        def score(context: str) -> list[float]:
+            with self._server.dropping_if_unusable():
+                return route(context, labels)
+
         distinct = list(dict.fromkeys(texts))
-        rows = dict(zip(distinct, self._each(lambda c: route(c, labels), distinct), strict=True))
+        rows = dict(zip(distinct, self._each(score, distinct), strict=True))
         self._reply = self._witness.note()
         if self.window == UNSTATED_WINDOW and route in (self._routes.by_echo, self._routes.by_text):
             self._check_whole(distinct, labels)

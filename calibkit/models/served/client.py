@@ -3,8 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,6 +16,9 @@ from calibkit.models.cache import Cache
 Json = dict[str, Any]
 LIMITS = {"CALIBKIT_REQUESTS": 4, "CALIBKIT_RETRIES": 4, "CALIBKIT_TIMEOUT": 120}
 """Requests at a time, further tries for each, and seconds to wait. The environment may set them."""
+
+REPLIES_VERSION = 3
+"""This is part of the key of each kept reply, and of each score that is made from one."""
 
 FEW_TOKENS = 16
 """OpenAI's reasoning models spend some tokens unseen even with reasoning off, so one is too few."""
@@ -30,6 +34,7 @@ _CHAT_DIALECTS: tuple[Json, ...] = (
 _ABOUT_DIALECT = re.compile(r"max_(completion_)?tokens|reasoning_effort")
 _TOO_LONG = re.compile(r"context (length|size|window)|maximum model length", re.IGNORECASE)
 _MODERATED = re.compile(r"moderat|flagged|guardrail", re.IGNORECASE)
+_FILTERED = re.compile(r"content_filter|content management policy")  # Azure
 _NO_PROVIDER = re.compile(r"can handle the requested parameters|routing requirements")
 _PORTS = {"http": 80, "https": 443}
 _PLAIN_HEADERS = {
@@ -43,7 +48,7 @@ class Refused(CalibkitError):
 
 
 class Unusable(CalibkitError):
-    """A reply holds no log-probabilities. That may pass, unlike a refusal."""
+    """A reply lacks log-probabilities that are needed. That may pass, unlike a refusal."""
 
 
 class Client:
@@ -70,6 +75,7 @@ class Client:
             ),
         )
         self._cache = Cache("replies")
+        self._thread = threading.local()
         self._chat_dialects = list(_CHAT_DIALECTS)
 
     def _screen(self, request: Any) -> None:
@@ -88,12 +94,26 @@ class Client:
 
         `more` goes into the request, but not into the cache's key.
         """
-        key = fingerprint([self.url, path, body, purpose])
+        key = fingerprint([REPLIES_VERSION, self.url, path, body, purpose])
+        getattr(self._thread, "keys", []).append(key)
         if found := self._cache.get(key):
             return json.loads(found)
         value = self.fresh(path, body, read, **more)
         self._cache.put({key: json.dumps(value).encode()})
         return value
+
+    @contextmanager
+    def dropping_if_unusable(self) -> Iterator[None]:
+        """Drop the replies that this thread uses in the block, if they give no score together.
+
+        Otherwise one faulty reply would make every later run fail, even on a healthy server.
+        """
+        self._thread.keys = []
+        try:
+            yield
+        except Unusable:
+            self._cache.put(dict.fromkeys(self._thread.keys, b""))
+            raise
 
     def fresh(self, path: str, body: Json, read: Callable[[Json], Any], **more: Any) -> Any:
         """Send a request and `read` its reply, without the cache."""
@@ -173,15 +193,16 @@ class Client:
         if status == 403 and "logprobs" in str(error.body):
             return Refused(f"{url} gives no log-probabilities for this model. Choose another.")
         kind = CalibkitError if "completions" in url else Refused
-        if status == 402:
+        details = str(error.body)
+        if status == 402 or (status == 429 and "insufficient_quota" in details):
             return kind(
-                f"{url} says that the account or the key has no credit left (HTTP 402). Add some, "
-                "and run again: finished work is kept."
+                f"{url} says that the account or the key has no credit left (HTTP {status}). Add "
+                "some, and run again: finished work is kept."
             )
-        if status == 403 and _MODERATED.search(str(error.body)):
+        if (status == 403 and _MODERATED.search(details)) or _FILTERED.search(details):
             return kind(
-                f"{url} refused a text under its rules of moderation (HTTP 403). Leave out the "
-                "rows that may offend, or choose a model that is not moderated."
+                f"{url} refused a text under its rules of moderation (HTTP {status}). Leave out "
+                "the rows that may offend, or choose a model that is not moderated."
             )
         if status in (401, 403):  # such replies often quote a part of the key
             return kind(f"{url} refused the key (HTTP {status}). Set {self._variable} to its key.")

@@ -1,16 +1,28 @@
 """The ways to get a label's probability out of a server. None takes silence for zero."""
 
 import json
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from calibkit.errors import CalibkitError
-from calibkit.models.local.tokens import SAMPLE, shared_length
-from calibkit.models.protocol import after_lead, around_answer
+from calibkit.models.chat import (
+    NO_THINKING,
+    SAMPLE,
+    Opening,
+    after_lead,
+    begin_reply,
+    find_opening,
+    split_reply,
+)
+from calibkit.models.local.tokens import shared_length
 from calibkit.models.served.client import Client, Json, Refused, Unusable
+from calibkit.prompts import Turns
 
 COUNTS = (20, 500, 10_000)
 """How many alternatives to ask for, in turn, until a token shows or the server gives no more."""
@@ -24,8 +36,7 @@ FEWEST = 5
 UNKNOWN = -9999
 """OpenAI and vLLM report this where they have no number."""
 
-NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
-"""What llama.cpp and vLLM pass on to the model's chat template."""
+_THINKING_TAG = re.compile(r"[<\[].*think.*[>\]]", re.IGNORECASE)
 
 ONLY_WITH_LOG_PROBS = {"provider": {"require_parameters": True}}
 """Without this, OpenRouter may choose a provider that ignores the request for log-probabilities."""
@@ -83,21 +94,24 @@ class Routes:
         parts = [self._echo(context + one, label_part, ["label", len(tokens)]) for one in labels]
         return [start for start, _ in parts], [tail for _, tail in parts], values
 
-    def _apply_template(self, turns: list[dict[str, str]]) -> str:
-        body = {"model": self._base["model"], "messages": turns} | NO_THINKING
+    def _apply_template(self, turns: Turns, variables: Json = NO_THINKING) -> str:
+        body = {"model": self._base["model"], "messages": turns, "chat_template_kwargs": variables}
         return str(self.server.ask("../apply-template", body)["prompt"])
 
     @cached_property
-    def _around_answer(self) -> tuple[str, str]:
-        answered = [*SAMPLE, {"role": "assistant", "content": "ANSWER"}, *SAMPLE]
-        return around_answer(self.server.url, *map(self._apply_template, (SAMPLE, answered)))
+    def _opening(self) -> Opening:
+        def finish(reply: dict[str, str]) -> str:
+            # Without a further question, the server would take the reply for an unfinished one.
+            return self._apply_template([*SAMPLE, reply, *SAMPLE])
+
+        return find_opening(self.server.url, partial(self._apply_template, SAMPLE), finish)
 
     def split(self, context: str, labels: list[str]) -> tuple[list[int], list[list[int]]]:
         """Give where each label's tokens start, and the tokens of the context with each label."""
         if self.chat:  # the server renders the conversation, and then it is a plain prompt
-            opening, lead = self._around_answer
-            context = self._apply_template(json.loads(context)) + opening
-            labels = after_lead(lead, labels)
+            finished, words = split_reply(json.loads(context))
+            context = begin_reply(self._apply_template(finished), self._opening, words)
+            labels = labels if words else after_lead(self._opening.lead, labels)
         given, *wholes = (
             self.tokenize(text) or []
             for text in (context.rstrip(" "), *(context + label for label in labels))
@@ -179,7 +193,16 @@ class Routes:
 
     def _after(self, context: str, said: str, labels: list[str]) -> Iterator[Alternatives]:
         """Give the alternatives once a part of a label has been `said`."""
-        body = {"messages": json.loads(context)} if self.chat else {"prompt": context + said}
+        body: Json = {"prompt": context + said}
+        if self.chat:
+            finished, words = split_reply(json.loads(context))
+            if words:
+                raise CalibkitError(
+                    f"A conversation ends with the assistant's words, and {self.server.url} cannot "
+                    "be relied on to continue them. End it with the user's turn, or use a local "
+                    "model or llama.cpp."
+                )
+            body = {"messages": finished}
         return self._alternatives(body, lambda t: any(t in label for label in labels), labels)
 
     def _request(self, body: Json, count: int) -> tuple[str, Json]:
@@ -197,10 +220,14 @@ class Routes:
 
         def read(reply: Json) -> tuple[dict[str, float], int | None, int]:
             listed = _entries(reply, "id" if by_id else "token")[0][2]
-            if listed[0][0] == "<think>":  # and an empty list is no answer either
+            if _is_reasoning(reply, str(listed[0][0])):  # and an empty list is no answer either
                 raise LookupError
-            # Backwards, so that of two tokens with the same text the likelier counts.
-            found = {str(t): value for t, value in listed[::-1] if wanted(str(t)) and _known(value)}
+            found: dict[str, float] = {}
+            for token, value in listed:
+                if wanted(str(token)) and value != UNKNOWN:
+                    # The probabilities of two tokens with the same text add up.
+                    found[str(token)] = float(np.logaddexp(found.get(str(token), -np.inf), value))
+            found = {token: value for token, value in found.items() if _known(value)}
             return found, (reply.get("usage") or {}).get("prompt_tokens") or None, len(listed)
 
         def ask(count: int) -> Any:
@@ -229,8 +256,8 @@ class Routes:
         body = self._base | {"prompt": prompt, "echo": True, "logprobs": 1}
         return self.server.kept("/completions", body, read, [self.identity, purpose], **self._more)
 
-    def _unrevealed(self, label: str) -> CalibkitError:
-        return CalibkitError(
+    def _unrevealed(self, label: str) -> Unusable:
+        return Unusable(
             f"{self.server.url} does not reveal the probability of the label {label.strip()!r} "
             "for one of the inputs, and it is not zero. Some models list only one to five likely "
             "tokens. Choose common one-token label words and show each in an example, or use a "
@@ -248,14 +275,32 @@ def _entries(reply: Json, key: str = "token") -> list[tuple[Any, Any, list[tuple
         ]
     tops = [list((top or {}).items()) for top in found["top_logprobs"] or []]
     tops += [[]] * (len(found["tokens"]) - len(tops))
+    if len(found["token_logprobs"]) != len(found["tokens"]):
+        raise _incomplete()
     return list(zip(found["tokens"], found["token_logprobs"], tops, strict=False))
+
+
+def _is_reasoning(reply: Json, likeliest: str) -> bool:
+    """Say whether a reply starts with reasoning: in a field of its own, or with a tag."""
+    message = reply["choices"][0].get("message") or {}
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    return bool(reasoning or _THINKING_TAG.fullmatch(likeliest))
 
 
 def _echoed(reply: Json) -> tuple[list[int], list[Any]]:
     """Give the prompt's tokens, as checksums so that no text is cached, and their scores."""
     entries = _entries(reply)[:-1]  # the last token was generated
+    if len(entries) < ((reply.get("usage") or {}).get("prompt_tokens") or 0):
+        raise _incomplete()
     tokens = [zlib.crc32(token.encode(errors="replace")) for token, _, _ in entries]
     return tokens, [value for _, value, _ in entries]
+
+
+def _incomplete() -> Unusable:
+    return Unusable(
+        "A reply from the server has fewer log-probabilities than tokens, so it is not used. "
+        "Run again: finished work is kept."
+    )
 
 
 def _known(value: object) -> bool:

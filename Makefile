@@ -43,7 +43,7 @@ notebooks: $(READY)  ## Refresh the notebooks' committed outputs
 	$(BIN)/python scripts/refresh_notebooks.py
 
 readme: $(READY)  ## Refresh the README's table and figure, and the docs' leaderboard
-	$(BIN)/python scripts/refresh_readme.py
+	$(BIN)/python -m scripts.refresh_readme
 
 site: .venv/has-site  ## The notebooks and docs as a book, in site/
 	rm -rf site

@@ -54,6 +54,9 @@ Template = Annotated[
 ]
 Instruction = Annotated[str | None, Option(help="Opens the prompt. Default: lists the labels.")]
 Shots = Annotated[int | None, Option(help="Examples in the prompt. Default: 8, or one a class.")]
+AcceptEdits = Annotated[
+    bool, Option("--accept-edits", help="Take an output's changed cells for corrections.")
+]
 Seed = Annotated[int, Option(help="Decides which examples and rows are drawn.")]
 
 
@@ -175,6 +178,7 @@ def classify(
     calibration: Calibration = "auto",
     class_prior: ClassPrior = None,
     content_free: ContentFree = None,
+    accept_edits: AcceptEdits = False,
     separator: Annotated[str, Option(help="What separates the cells of a .csv output.")] = ",",
     limit: Annotated[int | None, Option(help="Try this many rows, and estimate the rest.")] = None,
     show_prompt: Annotated[
@@ -216,6 +220,7 @@ def diagnose(
     calibration: Calibration = "auto",
     class_prior: ClassPrior = None,
     content_free: ContentFree = None,
+    accept_edits: AcceptEdits = False,
     rows: Annotated[int | None, Option(help="Rows to test on. Default: 30 to 100.")] = None,
     prompts: Annotated[
         int | None, Option(help="Orders, and sets, to try. Default: 2 to 4.")

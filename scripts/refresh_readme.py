@@ -16,6 +16,7 @@ from calibkit.experiments import compare, load_recorded
 from calibkit.files import data_path, replacing
 from calibkit.lessons import findings, paper
 from calibkit.published import footnotes, published
+from scripts import class_shares
 
 ROOT = Path(__file__).parents[1]
 
@@ -187,6 +188,10 @@ def reviewing() -> str:
     return markdown(table.assign(**{"a single draw's error, after two": ranges}))
 
 
+def shares() -> str:
+    return markdown((100 * class_shares.simulate()).map("{:.1f}".format))
+
+
 def coverage() -> str:
     shares = pd.read_csv(data_path("results", "coverage.csv"))
     shares = shares.melt(
@@ -240,7 +245,7 @@ PAGES = {
     "README.md": {"headline": headline, "later": later},
     "docs/paper.md": {"results": results, "averaging": averaging},
     "docs/comparing.md": {"coverage": coverage},
-    "docs/own-data.md": {"reviewing": reviewing},
+    "docs/own-data.md": {"reviewing": reviewing, "shares": shares},
     "docs/methods.md": {"methods": methods, "curve": curve, "results": leaderboard},
 }
 """Each page's marked parts, and what writes them."""

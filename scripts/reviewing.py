@@ -52,7 +52,7 @@ def rounds(model: Model, truth: pd.DataFrame, draw: int) -> Iterator[dict[str, A
         actual = right[table["final_source"] == "prediction"].mean()
         yield {"rounds": done, "estimate": int(said) / 100, "accuracy": actual}
         wrong = ~right & (table["review_rank"].astype(int) <= CHECKED)
-        table.loc[wrong, "final"] = truth["label"][wrong]
+        table.loc[wrong, "correction"] = truth["label"][wrong]
 
 
 if __name__ == "__main__":

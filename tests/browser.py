@@ -528,6 +528,16 @@ def table_panel(widget, folder):
     assert calibkit.read_table(widget.save(link.click)).equals(table)
     widget.page.evaluate("URL.createObjectURL = window.made; null")
 
+    # An answer that was typed over is refused, until the button takes it for a correction.
+    table.loc[0, "final"] = "World" if table["final"][0] != "World" else "Sports"
+    table.to_csv(folder / "typed.csv", index=False)
+    widget.upload("typed.csv", "typed.csv has 80 rows")
+    widget.press("Classify")
+    expect(widget.beside("run")).to_contain_text("in line 2, final was")
+    widget.photograph("changed_cells")
+    widget.press("Take the changes as corrections")
+    expect(element.get_by_text("Found 1 correction typed over")).to_be_visible()
+
 
 WIDGETS = {
     "01_in_context_learning": [prompt_lab],

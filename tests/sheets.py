@@ -8,7 +8,8 @@ import pytest
 from calibkit import TableJob, read_table
 from calibkit.tables import write_table
 
-OURS = ["predicted", "confidence", "p_bad", "p_good", "final", "final_source", "review_rank"]
+OURS = ["predicted", "confidence", "p_bad", "p_good"]
+OURS += ["final", "correction", "final_source", "review_rank"]
 RECORD = "calibkit_record"
 SHEET = pd.DataFrame(
     {

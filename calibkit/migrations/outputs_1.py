@@ -14,7 +14,6 @@ from calibkit.migrations.outputs_2 import exact_labels, rough_tag
 from calibkit.prompts import canonical
 from calibkit.tables import Table
 from calibkit.tables.record import (
-    ANSWERS,
     CORRECTION,
     LABEL,
     PREDICTION,
@@ -22,8 +21,10 @@ from calibkit.tables.record import (
     Findings,
     Record,
     as_number,
+    usual_names,
 )
 
+ANSWERS = ("predicted", "confidence", "final", "final_source", "review_rank")
 _SOURCE = re.compile(r"(prediction|label|correction)(?:, example (\d{1,9}))?")
 _NAME = re.compile(rf"({'|'.join(ANSWERS)})(?:_[2-9]|_[1-9]\d+)?|(p)_.+", re.IGNORECASE)
 _LETTERS = dict(zip((*ANSWERS, "p"), "dcfsrp", strict=True))
@@ -44,6 +45,11 @@ def findings(table: Table) -> Findings | None:
     ):
         return None
     columns, proba = _columns(table, list(named), letters)
+    if any(CORRECTION in usual_names(name) for name in table.header[columns["predicted"] :]):
+        raise CalibkitError(
+            f"{table.name} is an output of ours, but its column calibkit_record was deleted. Put "
+            f"it back. If you added the column {CORRECTION} yourself, rename that instead."
+        )
     codes = [name[2:] for name in columns if name.startswith("p_")]
     cells = {name: [one.strip() for one in table.column(columns[name])] for name in ANSWERS}
     label = _label_column(table, columns, codes)

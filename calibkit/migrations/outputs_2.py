@@ -25,7 +25,7 @@ _LABELS = ("given", "predicted", "final")
 def upgrade(table: Table, index: int, records: list[Record | None]) -> list[Record | None]:
     """Give today's tags to the records of format 2, which are in the column `index`."""
     own, layouts, columns = column_tag(RECORD, table.header[index])[:4], {}, dict[str, int]()
-    for layout in {one.columns for one in records if one and not one.row}:
+    for layout in {one.columns for one in records if one and one.version == 2}:
         # A column's tag was the first four characters of today's. The user's follow the record's.
         tags = re.findall("....", layout)
         theirs = list(dropwhile(own.__ne__, tags))

@@ -15,8 +15,8 @@ from calibkit.tables import check_fits
 from calibkit.tables.record import RECORD
 
 _HOW_TO_SAMPLE = (
-    f'Its rows have "sample" in the column {RECORD}. Type in your label column, or add one named '
-    '"label", and give the file back.'
+    f'Its rows have "sample" in the column {RECORD}. Type their labels in the column correction, '
+    "and give the file back."
 )
 MOST_PROMPTS = 1000
 
@@ -49,6 +49,9 @@ class TableJob(Options):
         Decides which examples and rows are drawn.
     model, revision, dtype, device, chat, base_url
         A loaded model, or what to give `load_model`.
+    accept_edits : bool
+        An output that comes back is refused if `predicted`, `final` or a label was changed. This
+        takes those cells for corrections instead.
     log : text stream, optional
         Takes the notes and the progress bar, in place of standard error.
 

@@ -21,7 +21,7 @@ from calibkit.tables.record import Values, identity
 
 
 class Test(NamedTuple):
-    """The labels that measure accuracy, and each stage's answers for them."""
+    """The labels that measure accuracy, and the answers of each of the `_stages` for them."""
 
     gold: Array
     answers: dict[str, Array]
@@ -38,8 +38,8 @@ class Classified:
     proba: Proba
     """Where the method has learnt a row's label, these come from a fit without it."""
 
-    answers: dict[str, Array]
-    """The classes at each stage: uncalibrated, calibrated and learnt. The last are the job's."""
+    seen: Array
+    """Which rows' probabilities come from a prompt or a fit that did have their label."""
 
     test: Test
 
@@ -95,12 +95,14 @@ def predict(prompter: Prompter, rows: list[int], quick: bool) -> Classified:
     )
     learnt = {identity(example.values): n for n, example in enumerate(taught)}
     keys, gold = [identity(data.inputs[row]) for row in rows], np.array(data.gold)[rows]
-    unseen = np.array([data.entries[row].fair for row in rows]) & [k not in learnt for k in keys]
+    seen = np.array([key in learnt for key in keys])
+    unseen = np.array([data.entries[row].fair for row in rows]) & ~seen
     tested, count = [gold[unseen], scores[unseen], proba[unseen]], 0
     if (held_out := held_out_proba(calibrated.calibrator)) is not None:
         for position, key in enumerate(keys):
             if gold[position] >= 0 and key in learnt:
                 proba[position] = held_out[learnt[key]]
+                seen[position] = learnt[key] < len(shown)
         fair = testable(evidence)
         count = int(fair.sum())
         # A user who gives examples apart from a labelled input wants the input's figures.
@@ -108,7 +110,7 @@ def predict(prompter: Prompter, rows: list[int], quick: bool) -> Classified:
             more = evidence.labelled_labels[fair], evidence.labelled[fair], held_out[fair]
             tested = [np.concatenate(pair) for pair in zip(tested, more, strict=True)]
     test = Test(tested[0], _stages(prompter, len(taught), *tested[1:]), count)
-    return Classified(prompter, rows, proba, _stages(prompter, len(taught), scores, proba), test)
+    return Classified(prompter, rows, proba, seen, test)
 
 
 def _stages(prompter: Prompter, labels: int, scores: Scores, proba: Proba) -> dict[str, Array]:

@@ -17,6 +17,7 @@ from calibkit.own_data.classes import (
     warn_of_doubts,
     without_marks,
 )
+from calibkit.own_data.edits import read_entries
 from calibkit.own_data.options import Options, load_tables
 from calibkit.own_data.returned import Returned, returned
 from calibkit.prompts import TEMPLATE, Prompt, canonical, spellings
@@ -70,6 +71,9 @@ class Dataset:
     marked: list[Labelled] | None
     """If the examples' table is an output of ours, the examples of the prompt that it came from."""
 
+    typed_over: int
+    """How many corrections were typed over our answers, and not in the column `correction`."""
+
     @property
     def label_column(self) -> str:
         """The name of the input's label column, which is empty if it has none."""
@@ -79,6 +83,16 @@ class Dataset:
     def fair(self) -> list[Labelled]:
         """The labelled texts that may serve to measure accuracy."""
         return [one for one in self.labelled if identity(one.values) not in self.reviewed]
+
+
+class _Read(NamedTuple):
+    """A table with its records, if it is an output of ours, and each row's text and label."""
+
+    table: Table
+    back: Returned | None
+    columns: columns.Columns
+    texts: list[Values]
+    entries: list[Entry]
 
 
 def read_dataset(
@@ -95,74 +109,112 @@ def read_dataset(
     old = back if source is table else returned(source) if source else None
     flags = options.text_column, options.label_column
     mine, theirs = columns.choose(table, source, prompt.fields, *flags, back, old)
-    inputs = _values(table, mine.fields)
-    if not any(map(any, inputs)):
+
+    examples = _Read(table, None, theirs, [], [])
+    if source:
+        named = named_classes(options.labels, old.codes if old else ())
+        examples = _read(options, source, old, theirs, named, amend)
+    classes = _classes(options, examples)
+    pool = _labelled(examples, classes)
+    if source:
+        _check_examples(examples, len(pool), is_input=source is table)
+        options.say(theirs.describe(source))
+    own = examples if source is table else _read_input(options, table, back, mine, classes)
+    if not any(map(any, own.texts)):
         raise CalibkitError(f"{table.name} has no text to classify. Check --text-column.")
-    texts = inputs if source is None or source is table else _values(source, theirs.fields)
-    named = named_classes(options.labels, old.codes if old else ())
-    entries = _entries(source, theirs.label, texts, old, named, amend) if source else []
-    marked = sorted((one.example, row) for row, one in enumerate(entries) if one.example)
-    # With no example marked, the labels so far may not show all the classes.
-    known = old.codes if old and not marked else ()
-    classes = find_classes([one.label for one in entries], options.labels, known)
-    prior_shares(options.class_prior, classes.codes)
-    pool = _labelled(source, texts, entries, classes) if source else {}
-    taught = bool(old and old.roles["taught"])
-    # With no examples by the user's own choice, a table may still come back before it has labels.
-    unlabelled = source is table and not taught and (old or theirs.label is None)
-    if source and not pool and not unlabelled:
-        advice = "Give --examples the table that it was classified with." if taught else ""
-        raise CalibkitError(
-            f"{source.name} has no labelled text in its {counted(len(texts), 'row')}, so there is "
-            f"nothing to learn from. {advice or 'Check --label-column.'}"
-        )
-    if source and taught:
-        warn(
-            f"{source.name} was classified with examples from another table, and holds only "
-            f"{counted(len(pool), 'label')} itself. To learn from both, give it as the input, and "
-            "the other as the examples."
-        )
-    fair = {identity(texts[row]) for row, one in enumerate(entries) if one.fair}
-    shown = dict.fromkeys(identity(texts[row]) for _, row in marked)
-    if source is not table:
-        if source:
-            options.say(theirs.describe(source))
-        if (mine.label is None or source) and not columns.is_none(table, options.label_column):
-            mine = mine._replace(label=columns.own_labels(table, mine, classes.index, back))
-        entries = _entries(table, mine.label, inputs, back, classes.index)
-    options.say(mine.describe(table))
-    gold, strays = _gold(table, [one.label for one in entries], classes)
-    labelled = dict(pool)
-    if back and source is not table:  # labels in an output of ours are there to be learnt
-        for values, entry, label in zip(inputs, entries, gold, strict=True):
-            key, usable = identity(values), any(values) and 0 <= label < len(classes.codes)
-            if usable and (entry.checked or key not in labelled):
-                labelled[key] = Labelled(values, label)
-                fair |= {key} if entry.fair else set()
+
+    gold, strays = _gold(table, [one.label for one in own.entries], classes)
+    labelled, fair = dict(pool), _fair(examples)
+    if back and own is not examples:  # labels in an output of ours are there to be learnt
+        labelled |= _further_labels(own, gold, classes, pool)
+        fair |= _fair(own)
     counts = Counter(one.label for one in labelled.values())
     options.say(f"Classes, with their numbers of examples: {classes.describe(counts)}.")
     warn_of_doubts(classes, counts)
+    entries = own.entries if own is examples else own.entries + examples.entries
     return Dataset(
         table=table,
         classes=classes,
         prompt=replace(prompt, labels=dict(zip(classes.codes, classes.synonyms, strict=True))),
-        inputs=inputs,
-        entries=entries,
+        inputs=own.texts,
+        entries=own.entries,
         gold=gold,
         strays=strays,
         labelled=list(labelled.values()),
         reviewed=labelled.keys() - fair,
         pool=[labelled[key] for key in pool],
-        teaches=source is table or back is not None,
+        teaches=own is examples or back is not None,
         returned=back,
-        roles=_roles(table, mine, prompt.fields, taught=source is not None and source is not table),
-        marked=[labelled[key] for key in shown if key in pool] if old else None,
+        roles=_roles(own, prompt.fields, taught=source is not None and source is not table),
+        marked=[labelled[key] for key in _shown(examples) if key in pool] if old else None,
+        typed_over=sum(one.typed_over for one in entries),
     )
 
 
-def _roles(
-    table: Table, mine: columns.Columns, fields: list[str], taught: bool
-) -> list[tuple[str, str]]:
+def _read_input(
+    options: Options, table: Table, back: Returned | None, mine: columns.Columns, classes: Classes
+) -> _Read:
+    """Read an input that is not the table of examples. It may have labels of its own."""
+    wanted = mine.label is None or options.examples is not None
+    if wanted and not columns.is_none(table, options.label_column):
+        mine = mine._replace(label=columns.own_labels(table, mine, classes.index, back))
+    options.say(mine.describe(table))
+    return _read(options, table, back, mine, classes.index)
+
+
+def _classes(options: Options, examples: _Read) -> Classes:
+    """Find the classes. If no earlier prompt had examples, the labels may not show them all yet."""
+    known = examples.back.codes if examples.back and not _shown(examples) else ()
+    classes = find_classes([one.label for one in examples.entries], options.labels, known)
+    prior_shares(options.class_prior, classes.codes)
+    return classes
+
+
+def _check_examples(examples: _Read, labels: int, is_input: bool) -> None:
+    """Refuse examples with no labelled text, and point out those that lack their earlier labels."""
+    name, back = examples.table.name, examples.back
+    taught = bool(back and back.roles["taught"])
+    # With no examples by the user's own choice, a table may still come back before it has labels.
+    by_choice = is_input and not taught and (back or examples.columns.label is None)
+    if not labels and not by_choice:
+        advice = "Give --examples the table that it was classified with." if taught else ""
+        raise CalibkitError(
+            f"{name} has no labelled text in its {counted(len(examples.texts), 'row')}, so there "
+            f"is nothing to learn from. {advice or 'Check --label-column.'}"
+        )
+    if taught:
+        warn(
+            f"{name} was classified with examples from another table, and holds only "
+            f"{counted(labels, 'label')} itself. To learn from both, give it as the input, and "
+            "the other as the examples."
+        )
+
+
+def _further_labels(
+    own: _Read, gold: list[int], classes: Classes, pool: Collection[Values]
+) -> dict[Values, Labelled]:
+    """Give the input's labels for texts that the examples lack, and those that the user checked."""
+    found = {}
+    for values, entry, label in zip(own.texts, own.entries, gold, strict=True):
+        key, usable = identity(values), any(values) and 0 <= label < len(classes.codes)
+        if usable and (entry.checked or (key not in pool and key not in found)):
+            found[key] = Labelled(values, label)
+    return found
+
+
+def _fair(read: _Read) -> set[Values]:
+    """Give the `identity` of each text whose label may measure accuracy."""
+    return {identity(text) for text, one in zip(read.texts, read.entries, strict=True) if one.fair}
+
+
+def _shown(read: _Read) -> list[Values]:
+    """List the `identity` of each example that an output's prompt had, in their order."""
+    places = sorted((one.example, row) for row, one in enumerate(read.entries) if one.example)
+    return list(dict.fromkeys(identity(read.texts[row]) for _, row in places))
+
+
+def _roles(own: _Read, fields: list[str], taught: bool) -> list[tuple[str, str]]:
+    table, mine = own.table, own.columns
     roles = [("text", n) for name, n in zip(fields, mine.fields, strict=True) if name == "text"]
     roles += [("taught", mine.fields[0])] * taught
     roles += [("spill", n) for first, rest in table.spill.items() for n in (first, *rest)]
@@ -174,15 +226,16 @@ def _roles(
     return [(role, table.header[index]) for role, index in roles]
 
 
-def _entries(
+def _read(
+    options: Options,
     table: Table,
-    column: int | None,
-    texts: list[Values],
     back: Returned | None,
+    chosen: columns.Columns,
     named: Collection[str],
     amend: Amend | None = None,
-) -> list[Entry]:
-    """Give each row's label, from the label column or typed over our answer."""
+) -> _Read:
+    """Read each row's text, and its label: from the label column, or from a correction."""
+    texts, column = list(zip(*map(table.texts, chosen.fields), strict=True)), chosen.label
     cells = [""] * len(table.rows) if column is None else table.column(column)
     for line, cell in zip(table.lines, cells, strict=True):
         if isinstance(getattr(cell, "value", None), list):
@@ -196,7 +249,8 @@ def _entries(
             "leave it. Open the file in a spreadsheet, and save it again."
         )
     if back:
-        entries = back.entries(None if column is None else cells, texts, named)
+        given = None if column is None else cells
+        entries = read_entries(back, given, texts, named, options.accept_edits)
     else:
         cells = without_marks(table.name, cells, named)
         entries = [Entry(cell, cell, fair=bool(canonical(cell))) for cell in cells]
@@ -211,22 +265,17 @@ def _entries(
     # The random sample counts only when whole, or it would hold just the rows that were wrong.
     sample = [one for one in entries if one.sample and canonical(one.label)]
     if sample and len(sample) >= sample[0].sample:
-        return [e._replace(fair=True) if e.sample and canonical(e.label) else e for e in entries]
-    return entries
+        entries = [e._replace(fair=True) if e.sample and canonical(e.label) else e for e in entries]
+    return _Read(table, back, chosen, texts, entries)
 
 
-def _values(table: Table, fields: list[int]) -> list[Values]:
-    return list(zip(*(table.texts(index) for index in fields), strict=True))
-
-
-def _labelled(
-    source: Table, texts: list[Values], entries: list[Entry], classes: Classes
-) -> dict[Values, Labelled]:
+def _labelled(examples: _Read, classes: Classes) -> dict[Values, Labelled]:
     """Give the distinct labelled texts, by their `identity`."""
+    source, _, _, texts, entries = examples
     found: dict[Values, Labelled] = {}
     index, textless, disputed = classes.index, [], []
     keys = {cell: canonical(cell) for cell in {one.label for one in entries}}
-    for line, values, entry in zip(source.lines, texts, entries, strict=True):
+    for line, values, entry in zip(source.lines, texts, entries, strict=False):
         cell = entry.label
         if not keys[cell]:
             continue

@@ -29,7 +29,7 @@ class Work(NamedTuple):
     """Each of the user's cells, and each correction that may be nowhere else."""
 
     labels: Array = np.array([], np.uint64)
-    """Every row's label, which stands for an earlier correction to that label."""
+    """Every row's label, and any that the user overruled. Each stands for an earlier correction."""
 
 
 def work_in(data: Dataset, rows: Sequence[int], out: PathLike) -> Work:
@@ -43,7 +43,8 @@ def work_in(data: Dataset, rows: Sequence[int], out: PathLike) -> Work:
     for sheet in xlsx.worksheets(table.origin.content) if keeps_workbook(out, table, rows) else []:
         lines = sheet.values if sheet.title != table.origin.title else []
         own.append(_hashes(f"{sheet.title} {cell}" for line in lines for cell in line if cell))
-    return Work(np.unique(np.concatenate(own)), labels)
+    overruled = _hashes(f"{texts[row]} {data.entries[row].overruled}" for row in rows)
+    return Work(np.unique(np.concatenate(own)), np.concatenate([labels, overruled]))
 
 
 def _hashes(texts: Iterable[str]) -> Array:

@@ -51,6 +51,7 @@ class Options:
     calibration: Calibration = "auto"
     class_prior: ClassPrior | None = None
     content_free: Sequence[str] = CONTENT_FREE
+    accept_edits: bool = False
     log: TextIO | None = None
 
     @property

@@ -95,5 +95,5 @@ def _cells(found: Classified, rows: list[int], names: dict[str, str]) -> Iterato
             cells["final"] = (codes + data.strays)[label]
         tags = map(label_tag, (entry.given, cells.get("predicted", ""), cells.get("final", "")))
         text, (given, predicted, final) = text_tag(data.inputs[row]), tags
-        record = Record(entry, rank, confidence, text, given, predicted, final, layout, row + 1)
+        record = Record(entry, rank, confidence, text, given, predicted, final, layout)
         yield cells | {RECORD: record.cell()}

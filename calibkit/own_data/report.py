@@ -116,13 +116,16 @@ def verdict(found: Diagnosis) -> str:
             f"takes at least {ENOUGH_ROWS}, and better 100."
         )
     right, guess = metrics.accuracy(found.answers[found.method] == gold), np.bincount(gold).max()
+    method, plain = METHODS.get(found.method), np.mean(found.answers["none"] == gold)
+    how = "learns from your labels" if method and method.learns else "calibrates the prompt"
     figures = (
-        f"About {right.value:.0%} of the answers are right (very likely between {right.low:.0%} "
-        f"and {right.high:.0%}), in a test on {rows} of your labelled rows. Always giving the "
+        f"With the method {found.method}, which {how}, about {right.value:.0%} are right (very "
+        f"likely between {right.low:.0%} and {right.high:.0%}), in a test on {rows} of your "
+        f"labelled rows. The prompt alone, uncalibrated, gets {plain:.0%}. Always giving the "
         f"commonest class would get {guess / rows:.0%}."
     )
     if right.low > guess / rows:
-        return f"The model does clearly better than guessing. {figures}"
+        return f"The answers are clearly better than guessing. {figures}"
     return f"Do not rely on the answers yet: they are not clearly better than guessing. {figures}"
 
 

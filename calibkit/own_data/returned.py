@@ -1,34 +1,32 @@
-"""An output of `classify` that comes back: which columns are ours, and which cells were typed."""
+"""An output of `classify` that comes back: which columns are ours, and each row's record."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
 from calibkit.errors import CalibkitError
 from calibkit.migrations import outputs_1, outputs_2
-from calibkit.own_data.classes import without_marks
-from calibkit.own_data.slips import BLANK, Changes
 from calibkit.prompts import canonical
 from calibkit.tables import Table, record
 from calibkit.tables.record import (
+    BLANK,
+    CORRECTION,
     RECORD,
     ROLES,
     SOURCES,
     TAG,
-    Entry,
+    WITH_CORRECTION,
     Findings,
     Record,
-    Values,
     as_number,
     column_tag,
     label_tag,
-    text_tag,
     usual_names,
 )
 from calibkit.tables.write import unmarked
+
+_HOLD_LABELS = ("predicted", "final", CORRECTION)
 
 
 @dataclass(frozen=True)
@@ -60,88 +58,10 @@ class Returned:
         """Whether a column of the user's held labels."""
         return any(one and one.given != BLANK for one in self.records)
 
-    def entries(
-        self, given: list[str] | None, texts: list[Values], named: Collection[str]
-    ) -> list[Entry]:
-        """Find each row's label. `given` is the label column, and `named` the known classes."""
-        table, tags = self.table, list(map(text_tag, texts))
-        self._check_order(tags)
-        cells = {} if given is None else {"given": given}
-        cells |= {name: table.column(self.columns[name]) for name in ("predicted", "final")}
-        cells = {name: self._as_classes(column) for name, column in cells.items()}
-        Changes(table, self.records, cells).check_moved()
-        named = {*named, *map(canonical, self.codes)}
-        cells = {name: without_marks(table.name, column, named) for name, column in cells.items()}
-        changes = Changes(table, self.records, cells)
-        changes.check_renamed(self.codes)
-        changes.check_gone(self.codes)
-        rows = zip(table.lines, self.records, texts, cells["final"], strict=True)
-        if lines := [
-            n for n, one, text, final in rows if canonical(final) and not (one or any(text))
-        ]:
-            raise CalibkitError(
-                f"{table.at(lines)}: final has a label but the row has no text, as if a cell was "
-                "inserted above and the rest shifted down. Undo that, or clear this cell."
-            )
-        given = cells.get("given", [""] * len(tags))
-        entries = list(
-            map(_entry, self._own_records(tags), given, cells["predicted"], cells["final"])
-        )
-        if lines := [n for n, one in zip(table.lines, entries, strict=True) if one is None]:
-            raise CalibkitError(
-                f"{table.at(lines)}: two different labels were typed in one row, so there is no "
-                "telling which is newer. Make them agree, or clear one."
-            )
-        return [one for one in entries if one]
-
-    def _as_classes(self, cells: list[str]) -> list[str]:
-        """Undo a spreadsheet's change of a class such as 007 into 7, where only one class fits."""
-        known, numbers = set(map(label_tag, self.codes)), Counter(map(as_number, self.codes))
-        classes = {as_number(one): one for one in self.codes if numbers[as_number(one)] == 1}
-        odd = {cell for cell in set(cells) if label_tag(cell) not in known}
-        return [classes.get(as_number(cell), cell) if cell in odd else cell for cell in cells]
-
-    def _own_records(self, tags: list[str]) -> Iterator[Record | None]:
-        """Give each row's record. A copy of a row, with another text, inherits no correction."""
-        pairs = list(zip(self.records, tags, strict=True))
-        originals = {one for one, tag in pairs if one and one.text == tag}
-        for one, tag in pairs:
-            copied = one and one.text != tag and one in originals
-            yield one._replace(entry=Entry(fair=True)) if one and copied else one
-
-    def _check_order(self, now: list[str]) -> None:
-        """Refuse a table in which records stand beside other rows' texts."""
-        then = [one and one.text for one in self.records]
-        known, present = set(then), set(now)
-        rows = zip(self.table.lines, now, then, strict=True)
-        if lines := [n for n, new, old in rows if new != old and new in known and old in present]:
-            raise CalibkitError(
-                f"{self.table.at(lines)}: our columns belong to another row's text, as if some "
-                "columns had been shifted, or sorted without the others. Undo that, and sort with "
-                "all the columns selected."
-            )
-
-
-def _entry(old: Record | None, given: str, predicted: str, final: str) -> Entry | None:
-    """Find a row's label from its newest edit, or give None if two new edits disagree."""
-    if old is None:
-        old = Record(Entry(fair=True), 0, 0, "", label_tag(given), BLANK, BLANK, "")
-    cells = ((given, old.given), (final, old.final), (predicted, old.predicted))
-    typed = [cell for cell, was in cells if canonical(cell) and label_tag(cell) != was]
-    if len(set(map(label_tag, typed))) > 1:
-        return None
-    undone = old.entry.corrected and not canonical(final)
-    label = typed[0] if typed else final if old.entry.corrected and not undone else given
-    has_label = bool(canonical(label))
-    checked = bool(typed) or (old.entry.checked and has_label and not undone)
-    return old.entry._replace(
-        label=unmarked(label),
-        given=given,
-        fair=old.entry.fair and has_label,
-        checked=checked,
-        corrected=label_tag(label) != label_tag(given),
-        edit=f"{old.final} {label_tag(label)}" if checked or undone else "",
-    )
+    @property
+    def version(self) -> int:
+        """The output's format. If rows of several are pasted together, it is the newest."""
+        return max((one.version for one in self.records if one), default=1)
 
 
 def record_columns(table: Table) -> list[int]:
@@ -157,7 +77,7 @@ def returned(table: Table) -> Returned | None:
     if found is None:
         return None
     back = Returned(table, *found)
-    others = [index for name, index in back.columns.items() if name not in ("predicted", "final")]
+    others = [index for name, index in back.columns.items() if name not in _HOLD_LABELS]
     rows = zip(table.lines, table.rows, back.records, strict=True)
     if lines := [n for n, row, one in rows if not one and any(row[at].strip() for at in others)]:
         raise CalibkitError(
@@ -200,8 +120,10 @@ def _recorded(table: Table) -> Findings | None:
         for usual in usual_names(name)
         if column_tag(usual, name) in tags and _fits(table, index, usual, records)
     }
-    for name in {"predicted", "final"} - set(columns):  # a correction may have gone with it
-        raise _missing(table, name)
+    has_correction = any(one and one.version >= WITH_CORRECTION for one in records)
+    for name in _HOLD_LABELS:  # a correction may have gone with it
+        if name not in columns and (has_correction or name != CORRECTION):
+            raise _missing(table, name)
     return columns, roles, records
 
 
@@ -225,7 +147,7 @@ def _fits(table: Table, index: int, role: str, records: list[Record | None]) -> 
         least = old.confidence - 6 if highest else 0  # a spreadsheet may round to one decimal
         return least <= 100 * as_number(cell) <= old.confidence + 6
 
-    if role in ("predicted", "final", RECORD):
+    if role in (*_HOLD_LABELS, RECORD):
         return True
     rows = zip(table.rows[:500], records, strict=False)
     verdicts = [as_written(row[index], old) for row, old in rows if old and row[index]]

@@ -1,4 +1,4 @@
-"""Say how a job went: how far to trust it first, then what it predicted."""
+"""Say how a job went: how far to trust it first, and then what it found."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from calibkit.errors import counted
-from calibkit.experiments import metrics
+from calibkit.errors import counted, some
 from calibkit.own_data import trust
 from calibkit.own_data.classify import Classified
 from calibkit.own_data.prompter import Prompter
 from calibkit.tables.record import identity
+
+NEARLY_ALL, NEARLY_NONE = 0.9, 0.2
+"""A share of all the answers, and a fraction of an even share, at which a class is pointed out."""
 
 
 class Part(NamedTuple):
@@ -27,19 +29,26 @@ class Part(NamedTuple):
 
 def summary(found: Classified, quick: bool, how_to_sample: str) -> list[Part]:
     """Summarise a job. `how_to_sample` tells the user where to find and label the random sample."""
-    parts = [*_estimate(found), *_accuracy(found)]
-    if todo := sum(found.prompter.data.gold[row] < 0 for row in found.sample):
+    data = found.prompter.data
+    parts = [_estimate(found), *_accuracy(found)]
+    if todo := sum(data.gold[row] < 0 for row in found.sample):
         parts.append(
             Part(
-                f"An estimate of accuracy needs {trust.ENOUGH_ROWS} labels to test on. Label the "
-                f"{counted(todo, 'row')} still open in our random sample, even where the "
-                f"prediction is right. {how_to_sample}"
+                f"For an estimate, label the {counted(todo, 'row')} still open in our random "
+                f"sample, even where the prediction is right. {how_to_sample}"
             )
         )
-    return [*parts, _mix(found), *([_whole_job(found.prompter)] if quick else [])]
+    if data.typed_over:
+        parts.append(
+            Part(
+                f"Found {counted(data.typed_over, 'correction')} typed over our answers. In this "
+                "output, type any further ones in the column correction."
+            )
+        )
+    return [*parts, *_shares(found), *([_whole_job(found.prompter)] if quick else [])]
 
 
-def _estimate(found: Classified) -> Iterator[Part]:
+def _estimate(found: Classified) -> Part:
     """Estimate accuracy: from the confidences if they were fitted, or else from the labels."""
     (gold, answers, _), checking = found.test, found.checking
     if checking:
@@ -47,12 +56,28 @@ def _estimate(found: Classified) -> Iterator[Part]:
         rows = counted(checking.rows, "most doubtful prediction")
         gain = f"Check the {rows}, and the rest should be about {then} right."
         little = "There is little left to gain by checking."
-        yield Part(
+        return Part(
             f"About {now} of the predictions should be right. {gain if checking.helps else little}"
         )
-    elif len(gold) >= trust.ENOUGH_ROWS:
+    if len(gold) >= trust.ENOUGH_ROWS:
         right = np.mean([*answers.values()][-1] == gold)
-        yield Part(f"About {trust.promised(right)} of the predictions should be right.")
+        return Part(f"About {trust.promised(right)} of the predictions should be right.")
+    shown = len(found.prompter.shown)
+    besides = f", besides the prompt's {counted(shown, 'example')}" if shown else ""
+    return Part(
+        f"These answers are {'hardly checked' if len(gold) else 'unchecked'}, and whole classes "
+        f"may be missed. It takes {trust.ENOUGH_ROWS} labels of random rows to tell, and there "
+        f"{'is' if len(gold) == 1 else 'are'} {len(gold) or 'none'}{besides}.{_lopsided(found)}"
+    )
+
+
+def _lopsided(found: Classified) -> str:
+    """Name the classes that get nearly all of the answers, or nearly none."""
+    codes, total = np.array(found.prompter.data.classes.codes), len(found.proba)
+    counts = np.bincount(found.proba.argmax(axis=1), minlength=len(codes))
+    extreme = (counts >= NEARLY_ALL * total) | (counts < NEARLY_NONE * total / len(codes))
+    named = [f"{code} gets {n:,}" for code, n in zip(codes[extreme], counts[extreme], strict=True)]
+    return f" Of the {counted(total, 'answer')}, {some(named)}." if named else ""
 
 
 def _accuracy(found: Classified) -> Iterator[Part]:
@@ -64,15 +89,7 @@ def _accuracy(found: Classified) -> Iterator[Part]:
         if found.test.learnt and np.median(np.unique(gold, return_counts=True)[1]) < 5:
             yield Part("These figures are low for a class with few labels, since one is left out.")
     elif len(gold):
-        yield Part(
-            f"{rows}, the answer is right for {np.sum([*answers.values()][-1] == gold)}. That is "
-            f"too few to estimate accuracy: it takes at least {trust.FEWEST_ROWS}, and better "
-            f"{trust.ENOUGH_ROWS}."
-        )
-    elif any(entry.fair for entry in found.prompter.data.entries):
-        yield Part(
-            "Every labelled row is needed as an example, so none is left to measure accuracy."
-        )
+        yield Part(f"{rows}, the answer is right for {np.sum([*answers.values()][-1] == gold)}.")
     data = found.prompter.data
     if reviewed := len(data.reviewed - {identity(data.inputs[row]) for row in found.sample}):
         yield Part(
@@ -81,11 +98,15 @@ def _accuracy(found: Classified) -> Iterator[Part]:
         )
 
 
-def _mix(found: Classified) -> Part:
-    codes = found.prompter.data.classes.codes
-    shares = {stage: metrics.class_shares(one, len(codes)) for stage, one in found.answers.items()}
-    table = pd.DataFrame(shares, codes).map("{:.0%}".format)
-    return Part(f"Each class's share of the predictions ({found.prompter.method.name}):", table)
+def _shares(found: Classified) -> Iterator[Part]:
+    """Estimate the classes' true shares, if enough of this table's own rows have a fair label."""
+    data = found.prompter.data
+    fair = np.array([data.entries[row].fair for row in found.rows])
+    labels = np.where(fair & (found.gold < len(data.classes.codes)), found.gold, -1)
+    if np.sum((labels >= 0) & ~found.seen) >= trust.ENOUGH_ROWS:
+        shares = [one.percent() for one in trust.true_shares(found.proba, labels, found.seen)]
+        title = "Each class's true share, if your labelled rows are a random draw (95% intervals):"
+        yield Part(title, pd.DataFrame({"share of the rows": shares}, data.classes.codes))
 
 
 def _whole_job(prompter: Prompter) -> Part:

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from calibkit.calibration import Proba
 from calibkit.errors import counted
 from calibkit.experiments import metrics
-from calibkit.experiments.metrics import Array
+from calibkit.experiments.metrics import Array, Estimate
 
 FEWEST_ROWS, ENOUGH_ROWS = 10, 30
 """With fewer labelled rows than the first, give no figure; than the second, draw no conclusions."""
@@ -58,6 +59,26 @@ def score_table(gold: Array, answers: dict[str, Array]) -> pd.DataFrame:
         for one in named.values()
     ]
     return pd.DataFrame(rows, index=list(named), columns=["accuracy", "macro-F1"])
+
+
+def true_shares(proba: Proba, labels: Array, seen: Array) -> list[Estimate]:
+    """Estimate each class's share of the rows, by prediction-powered inference.
+
+    That is the mean probability, plus its mean error on the rows whose `labels` are not -1
+    (Angelopoulos et al. 2023). Those rows must have been chosen at random.
+    """
+    gold, predicted, seen = labels[labels >= 0], proba[labels >= 0], seen[labels >= 0]
+    # The model has `seen` the labels of the prompt's examples. They are balanced, so leaving them
+    # out would skew the mix. Each gets the mean prediction of the other rows of its class instead.
+    for label in np.unique(gold[seen]):
+        alike = ~seen & (gold == label)
+        predicted[seen & (gold == label)] = predicted[alike if alike.any() else ~seen].mean(axis=0)
+    errors, count = np.eye(proba.shape[1])[gold] - predicted, len(gold)
+    shares = proba.mean(axis=0) + errors.mean(axis=0)
+    variances = proba.var(axis=0) / len(proba) + errors.var(axis=0, ddof=1) / count
+    # The labels may miss a kind of mistake that makes up 3 / n of the rows.
+    margins = np.maximum(stats.t.ppf(0.975, count - 1) * np.sqrt(variances), 3 / count)
+    return list(map(Estimate, *np.clip([shares, shares - margins, shares + margins], 0, 1)))
 
 
 def promised(accuracy: float) -> str:

@@ -15,7 +15,7 @@ from unicodedata import normalize
 from pydantic import BaseModel, ValidationError
 
 from calibkit.errors import CalibkitError, counted, some, warn
-from calibkit.files import fingerprint, ignored_folder, name_of, replacing
+from calibkit.files import digest, fingerprint, ignored_folder, name_of, replacing
 from calibkit.own_data.classify import Classified
 from calibkit.own_data.dataset import Dataset
 from calibkit.prompts import canonical
@@ -27,7 +27,7 @@ FOLDER = Path("my_tables")
 """Uploads, working files and results are kept here, so that no label is lost with the kernel."""
 
 UPLOADS = FOLDER / "uploads"
-VERSION = 2
+VERSION = 3
 KNOWN_TEXTS = 100
 """So many of a table's texts are kept, to tell it from another table of the same name."""
 
@@ -82,6 +82,12 @@ class Work(BaseModel):
     sample: list[Values] = []
     """The random sample that the last result asked to have labelled."""
 
+    filled: list[str] | None = None
+    """The columns that had any value at the last result. Formats 1 and 2 did not record them."""
+
+    accepted: str = ""
+    """The hash of the input whose changed cells the user has accepted as corrections."""
+
     @property
     def labels(self) -> list[Choice]:
         """The choices that give a label."""
@@ -96,12 +102,16 @@ class Work(BaseModel):
         return len(texts.intersection(cells)) / (expected or 1)
 
     def for_column(self, table: Table, column: str) -> dict[Values, Choice]:
-        """Give the choices that were made for this label column, by their texts' `identity`."""
+        """Give the choices that were made for this label column, by their texts' `identity`.
+
+        Those that were made with no label column join the first one that the table gains.
+        """
         others = set(table.header) - {column}
+        names = {column.casefold()} if column in (self.filled or ()) else {column.casefold(), ""}
         return {
             identity(one.text): one
             for one in self.choices
-            if one.column.casefold() == column.casefold() and one.column not in others
+            if one.column.casefold() in names and one.column not in others
         }
 
     def amend(
@@ -123,13 +133,15 @@ class Work(BaseModel):
                 and (not classes or canonical(choice.label) in {"", *classes})
             ):
                 used.add(key)
-                label = choice.label or entry.given
+                label = choice.label or ("" if entry.withdrawn else entry.given)
                 entry = entry._replace(
                     label=label,
                     fair=bool(label) and (entry.fair or choice.fair),
                     checked=bool(choice.label),
-                    corrected=label_tag(label) != label_tag(entry.given),
+                    corrected=bool(label) and label_tag(label) != label_tag(entry.given),
                     chosen=True,
+                    withdrawn=entry.withdrawn and not label,
+                    overruled=entry.overruled or label_tag(entry.label),
                 )
             amended.append(entry._replace(sample=len(sample)) if key in sample else entry)
         if unused := [
@@ -230,8 +242,12 @@ class WorkingFile:
         fair = {identity(one.values) for one in data.fair}
         edits = {identity(t): one.edit for t, one in zip(data.inputs, data.entries, strict=True)}
         for key, choice in work.for_column(data.table, data.label_column).items():
-            choice.fair = choice.fair or key in fair
+            choice.fair, choice.column = choice.fair or key in fair, data.label_column
             choice.edit = edits.get(key) if choice.edit is None else choice.edit
+        work.accepted = digest(source) if found.prompter.options.accept_edits else ""
+        work.filled = [
+            name for n, name in enumerate(data.table.header) if any(data.table.column(n))
+        ]
         self._write(work)
 
     def _write(self, work: Work) -> None:

@@ -8,23 +8,28 @@ import base64
 import hashlib
 import re
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from calibkit.prompts import canonical
 from calibkit.tables.write import unmarked
 
-VERSION = 3
+VERSION = 4
+WITH_CORRECTION = 4
+"""The first version that has the column `correction`. Before it, users typed over `final`."""
+
 RECORD = "calibkit_record"
-ANSWERS = ("predicted", "confidence", "final", "final_source", "review_rank")
+ANSWERS = ("predicted", "confidence", "final", "correction", "final_source", "review_rank")
 """Our columns' usual names, apart from the record and the `p_` column of each class."""
 
 PREDICTION, LABEL, CORRECTION = SOURCES = "prediction", "label", "correction"
 """What `final_source` says. For a prompt's example it goes on with ", example 3"."""
 
 ANY_VERSION = re.compile(r"\s*calibkit(\d{1,9}) ")
-_FLAGS = ("fair", "checked", "corrected")
+_FLAGS = ("fair", "checked", "corrected", "withdrawn")
 _FIELDS = re.compile(
-    r"\S+ (\S+) (\d{1,9}) (\d{1,9}) (\d{1,3})" + r" (\w{6,8})" * 4 + r" (\w+)(?: (\d{1,9}))?"
+    r"calibkit(\d{1,9}) (\S+) (\d{1,9}) (\d{1,9}) (\d{1,3})"
+    + r" (\w{6,8})" * 4
+    + r" (\w+)(?: \d{1,9})?"  # format 3 ends with the row's number
 )
 TAG = 8
 """The length of a label's or a column's tag. With 40 bits, no two of a table are the same."""
@@ -61,6 +66,15 @@ class Entry(NamedTuple):
     chosen: bool = False
     """The label was chosen in the panel, whose working file keeps it."""
 
+    withdrawn: bool = False
+    """The user has taken the row's label away, whatever the label column still holds."""
+
+    overruled: str = ""
+    """The tag of an earlier correction that the user has just changed or undone."""
+
+    typed_over: bool = False
+    """The label was just typed over `predicted` or `final`, and not in `correction`."""
+
 
 class Record(NamedTuple):
     """What we knew of a row, and what we wrote there. The strings are tags."""
@@ -79,14 +93,14 @@ class Record(NamedTuple):
     columns: str
     """The `column_tag` of each column that has a role, run together. Ours come first."""
 
-    row: int = 0
-    """The row's place in the table, from 1."""
+    version: int = 1
+    """The format of the output that it was read from."""
 
     def cell(self) -> str:
         """Write the record as text that a spreadsheet leaves alone."""
         flags = [flag for flag in _FLAGS if getattr(self.entry, flag)]
         flags += [f"sample{self.entry.sample}"] if self.entry.sample else []
-        fields = ["+".join(flags) or "-", self.entry.example, *self[1:]]
+        fields = ["+".join(flags) or "-", self.entry.example, *self[1:-1]]
         return " ".join(map(str, [f"calibkit{VERSION}", *fields]))
 
 
@@ -117,15 +131,13 @@ def is_output(header: list[str]) -> bool:
 
 def parse(cell: str) -> Record | None:
     """Read the record in a cell, or give None if it is damaged."""
-    if not ANY_VERSION.match(cell) or not (found := _FIELDS.fullmatch(cell.strip())):
+    if not (found := _FIELDS.fullmatch(cell.strip())):
         return None
-    flags, example, rank, confidence, text, given, predicted, final, columns, row = found.groups()
-    fair, checked, corrected = (flag in flags for flag in _FLAGS)
-    sample = int(size[1]) if (size := re.search(r"sample(\d{1,9})", flags)) else 0
-    entry = Entry("", "", fair, checked, corrected, sample, int(example))
-    return Record(
-        entry, int(rank), int(confidence), text, given, predicted, final, columns, int(row or 0)
-    )
+    version, flags, example, rank, confidence, *tags = found.groups()
+    sample = re.search(r"sample(\d{1,9})", flags)
+    marks: Any = {flag: flag in flags for flag in _FLAGS}
+    entry = Entry(sample=int(sample[1]) if sample else 0, example=int(example), **marks)
+    return Record._make([entry, int(rank), int(confidence), *tags, int(version)])
 
 
 def identity(values: Values) -> Values:
@@ -161,3 +173,6 @@ def tag(text: str, length: int) -> str:
     """Hash a text into at most eight letters and digits."""
     digest = hashlib.sha256(text.encode(errors="replace")).digest()
     return base64.b32encode(digest[:5]).decode().lower()[:length]
+
+
+BLANK = label_tag("")

@@ -46,6 +46,8 @@ class Sheet(NamedTuple):
     uncalculated: Sequence[tuple[int, int]] = ()
     """The line and column of each formula that has no stored value."""
 
+    one_of_several: bool = False
+
 
 class _Unshown(Typed):
     """A number that the sheet shows in a form which we cannot write, such as 2/3."""
@@ -56,7 +58,8 @@ def read_workbook(name: str, content: bytes, sheet: str | int | None, header: bo
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which hold no data
-            chosen, cells = _choose(name, _sheets(name, content), sheet), 0
+            sheets, cells = _sheets(name, content), 0
+            chosen = _choose(name, sheets, sheet)._replace(one_of_several=len(sheets) > 1)
             found: dict[int, Any] = {}
             for line, row in enumerate(chosen.cells(), 1):
                 if row:

@@ -37,7 +37,7 @@ SETTINGS = [
 def folder(tmp_path_factory):
     """The notebooks share this folder, and so the runs that they have in common."""
     folder = tmp_path_factory.mktemp("notebooks")
-    save_tiny(folder / "tiny", "llama", window=1024, layers=1)
+    save_tiny(folder / "tiny", "llama", window=2048, layers=1)
     (folder / "mine.toml").write_text(TASK_FILE)
     for split in ("train", "test"):
         rows = data_path("samples", f"news_{split}.csv").read_bytes()

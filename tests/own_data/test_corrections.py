@@ -23,7 +23,7 @@ from calibkit.own_data.dataset import read_dataset
 from calibkit.own_data.diagnose import make_folds
 from calibkit.own_data.prompter import Prompter
 from calibkit.tables import write_table
-from tests.sheets import OURS, RECORD, SHEET, other
+from tests.sheets import OURS, RECORD, SHEET, corrections, other
 from tests.table_files import book
 
 
@@ -51,22 +51,20 @@ def test_the_estimate_is_of_the_rows_beyond_the_prompt_each_without_its_label(ru
         f"Wrote 60 rows to out.csv. About {confidence:.0%} of the predictions"
     )
     row = tested.index[0]
-    flipped = table.assign(
-        label=table["label"].mask(table.index == row, other(table["label"][row]))
-    )
-    assert run(flipped)["predicted"][row] == table["predicted"][row]
+    table.loc[row, "correction"] = other(table["label"][row])
+    assert run(table)["predicted"][row] == table["predicted"][row]
 
 
 @pytest.mark.parametrize("method", ["auto", "contextual"])
 def test_one_row_gives_no_percentage(run, method):
     summary = run(SHEET[:9], calibration=method).attrs["summary"]
-    assert "On 1 labelled row beyond" in summary and "too few to estimate" in summary
+    assert "On 1 labelled row beyond" in summary and "hardly checked" in summary
     assert " to 100" not in summary and "About" not in summary
 
 
 def test_many_classes_with_one_label_each_get_no_estimate(run):
     summary = run(SHEET.assign(label=[f"class {n}" if n < 44 else "" for n in range(60)])).attrs
-    assert "unscored" in summary["log"] and "none is left to measure" in summary["summary"]
+    assert "unscored" in summary["log"] and "answers are unchecked" in summary["summary"]
     assert "should be right" not in summary["summary"]
 
 
@@ -108,7 +106,7 @@ def test_an_output_comes_back_under_any_name_and_no_text_is_scored_again(run, sc
 def test_editing_or_adding_a_row_costs_that_row_only(run, scored):
     table = run(SHEET)
     table.loc[55, "text"] = "an edited text"
-    table.loc[60] = ["a new text", "good", *[""] * 8]
+    table.loc[60] = ["a new text", "good", *[""] * 9]
     assert len(run(table[::-1])) == 61
     assert sorted(context.rpartition("Text: ")[2] for context in scored) == [
         "a new text\nLabel:",
@@ -116,14 +114,42 @@ def test_editing_or_adding_a_row_costs_that_row_only(run, scored):
     ]
 
 
-@pytest.mark.parametrize("column", ["final", "predicted"])
-def test_a_correction_typed_over_our_answer_is_learnt_and_lasts(run, column):
+@pytest.mark.parametrize("kind", [".csv", ".xlsx", ".jsonl"])
+def test_a_correction_or_a_confirmation_moves_to_final_and_is_learnt_and_lasts(run, kind):
     table = run(SHEET)
-    table.loc[50, column] = typed = other(table["final"][50])
+    typed = {3: table["final"][3], 4: other(table["final"][4])}
+    typed |= {50: other(table["final"][50]), 51: table["final"][51]}
+    table.loc[list(typed), "correction"] = list(typed.values())
+    for given, name, out in ((table, "a", "b"), (None, "b", "c")):
+        table = run(given, name + kind, out + kind)
+        assert corrections(table) == typed and set(table["correction"]) == {""}
+        assert table["label"].equals(SHEET["label"]) and "from 46 labels" in table.attrs["log"]
+        assert "typed over" not in table.attrs["summary"]
+
+
+def test_a_mark_withdraws_a_label_or_a_correction_until_another_is_given(run):
+    table = run(SHEET)
+    table.loc[50, "correction"] = "good"
+    table, rows = run(table), [2, 3, 4, 50]
+    table.loc[rows, "correction"] = " (None)"
+    table.loc[4, "label"] = ""
     for _ in range(2):
         table = run(table)
-        assert list(table.loc[50, ["label", "final", "final_source"]]) == ["", typed, "correction"]
-        assert "from 45 labels" in table.attrs["log"]
+        assert set(table["final_source"][rows]) == {"prediction"} and "p_(None)" not in table
+        assert list(table["label"][rows]) == ["bad", "good", "", ""]
+        assert "from 41 labels" in table.attrs["log"]
+    table.loc[2, "correction"], table.loc[3, "label"] = "bad", "bad"
+    table = run(table)
+    assert list(table["final"][[2, 3]]) == ["bad"] * 2 and "from 43 labels" in table.attrs["log"]
+
+
+@pytest.mark.parametrize("typed", ["bad", "(none)"])
+def test_a_correction_that_the_user_overrules_is_not_reported_as_lost(run, typed):
+    table = run(SHEET)
+    for label in ("good", typed):
+        table.loc[50, "correction"] = label
+        table = run(table)
+    assert not list(Path().glob("*kept*"))
 
 
 @pytest.mark.parametrize(
@@ -142,9 +168,9 @@ def test_a_users_own_columns_stay_apart_from_ours_in_every_round(run):
     assert set(again["final"]) == {"mine"} and set(again["p_bad"]) == {"too"}
 
 
-def test_a_zero_shot_output_learns_from_labels_typed_into_final(run, scored):
+def test_a_zero_shot_output_learns_from_labels_typed_into_correction(run, scored):
     table = run(SHEET[["text"]].assign(team=["x", "y"] * 30), own=False, labels="good,bad")
-    table.loc[3, "final"] = other(table["final"][3])
+    table.loc[3, "correction"] = other(table["final"][3])
     again = run(table)
     assert not scored and list(again) == list(table) and again["final_source"][3] == "correction"
 
@@ -152,14 +178,14 @@ def test_a_zero_shot_output_learns_from_labels_typed_into_final(run, scored):
 def test_corrections_count_when_the_examples_are_in_another_file(run, scored):
     write_table("examples.csv", list(SHEET), SHEET[1:5].to_numpy().tolist())
     table = run(SHEET[["text"]][40:], examples="examples.csv")
-    table.loc[3, "final"] = other(table["final"][3])
+    table.loc[3, "correction"] = other(table["final"][3])
     assert "from 5 labels" in run(table, examples="examples.csv").attrs["log"]
     assert len(scored) == 4  # the examples themselves, for the first time
 
 
 def test_a_class_that_is_gone_leaves_an_empty_column(run):
     table = run(SHEET.assign(label=SHEET["label"].mask(SHEET.index == 1, "typo")))
-    table.loc[1, ["label", "final"]] = "good"
+    table.loc[1, "correction"] = "good"
     assert set(run(table)["p_typo"]) == {""}
 
 
@@ -204,7 +230,7 @@ def test_calibration_gets_no_credit_for_what_the_labels_taught(run):
     assert "learnt" not in plain.attrs["summary"]
 
 
-@pytest.mark.parametrize("column", ["final", "label"])
+@pytest.mark.parametrize("column", ["correction", "label"])
 def test_labels_from_reviewing_are_learnt_from_but_never_tested_on(run, monkeypatch, column):
     fitted_on, temperature = [], probe.temperature
     monkeypatch.setattr(
@@ -222,7 +248,7 @@ def test_labels_from_reviewing_are_learnt_from_but_never_tested_on(run, monkeypa
 
 def test_a_diagnosis_tests_on_no_label_from_reviewing(run, tiny):
     table = run(SHEET)
-    table.loc[44:59, "final"] = table["final"][44:].map(other)
+    table.loc[44:59, "correction"] = table["final"][44:].map(other)
     job = TableJob(table, examples=table, model=tiny, log=io.StringIO())
     folds = make_folds(Prompter(read_dataset(job), job), 100)
     tested = {one.values[0] for fold in folds for one in fold.held_out}
@@ -233,32 +259,89 @@ def test_a_diagnosis_tests_on_no_label_from_reviewing(run, tiny):
 
 def test_corrections_are_never_crowded_out_of_the_labels_to_learn(run, tiny, monkeypatch):
     table = run(SHEET)
-    table.loc[50:54, "final"] = table["final"][50:55].map(other)
+    table.loc[50:54, "correction"] = table["final"][50:55].map(other)
     monkeypatch.setattr(automatic, "MOST_LABELS", 15)
     job = TableJob(table, examples=table, model=tiny, log=io.StringIO())
     learnt = {one.values[0] for one in Prompter(read_dataset(job), job).further(quick=False)}
     assert len(learnt) == 7 + 5 and set(SHEET["text"][50:55]) < learnt
 
 
-def test_someone_who_began_with_no_labels_gets_an_estimate_from_a_whole_random_sample(run, tiny):
+@pytest.mark.parametrize("column", ["correction", "label"])
+def test_someone_who_began_with_no_labels_gets_an_estimate_from_a_whole_random_sample(
+    run, tiny, column
+):
     table = run(SHEET[["text"]], own=False, labels="good,bad")
     sample = table.index[table[RECORD].str.contains("sample")]
-    assert len(sample) == 30 and "Label the 30 rows" in table.attrs["summary"]
-    table["label"] = pd.Series(["bad", "good"] * 30).where(table.index.isin(sample[1:]), "")
+    assert len(sample) == 30 and "label the 30 rows" in table.attrs["summary"]
+    table[column] = pd.Series(["bad", "good"] * 30).where(table.index.isin(sample[1:]), "")
     table = run(table[::-1])[::-1].reset_index(drop=True)
-    assert "Label the 1 row" in table.attrs["summary"] and "About" not in table.attrs["summary"]
+    assert "label the 1 row" in table.attrs["summary"] and "About" not in table.attrs["summary"]
     with pytest.raises(CalibkitError, match="all came from reviewing"):
         TableJob(table, model=tiny, log=io.StringIO()).diagnose("report.html")
-    assert "About" not in run(table[table["label"] != ""]).attrs["summary"]
-    table.loc[sample[0], "label"] = "good"
+    assert "About" not in run(table[table["final_source"] != "prediction"]).attrs["summary"]
+    table.loc[sample[0], column] = "good"
     for _ in range(2):
         table = run(table)
         assert "About" in table.attrs["summary"] and "On 30 labelled" in table.attrs["summary"]
+        assert "true share" in table.attrs["summary"]
+
+
+def test_answers_with_no_label_are_called_unchecked_and_lopsided_classes_are_named(run):
+    table = run(SHEET[["text"]], own=False, labels="good,bad,zqxv", calibration="none")
+    summary, counts = table.attrs["summary"], table["predicted"].value_counts()
+    assert summary.startswith("Wrote 60 rows to out.csv. These answers are unchecked")
+    assert "zqxv gets 0" in summary and "true share" not in summary
+    for label in ("good", "bad"):
+        count = counts.get(label, 0)
+        assert (f"{label} gets {count}" in summary) == (count >= 54 or count < 4)
+
+
+def test_true_shares_are_the_mean_probability_plus_its_mean_error_on_the_labels():
+    """Of 40 labelled rows, 32 are of class 0. The model gives it 0.6 there, and 0.2 elsewhere."""
+    gold = np.repeat([0, 1, 0, 1], [32, 8, 120, 40])
+    proba, labels = (
+        np.array([[0.6, 0.4], [0.2, 0.8]])[gold],
+        np.where(np.arange(200) < 40, gold, -1),
+    )
+    errors = np.repeat([0.4, -0.2], [32, 8])
+    variance = errors.var(ddof=1) / 40 + 0.4**2 * 0.76 * 0.24 / 200
+    value, margin = 0.504 + errors.mean(), 2.0227 * np.sqrt(variance)
+    first, second = trust.true_shares(proba, labels, np.zeros(200, bool))
+    assert first == pytest.approx((value, value - margin, value + margin), abs=1e-4)
+    assert second.value == pytest.approx(1 - value)
+
+    # The prompt's examples count in the mix, but not with the answers that the model was shown.
+    seen = np.isin(np.arange(200), [0, 1, 32, 33])
+    proba[seen] = np.eye(2)[gold[seen]]
+    shifted = proba[:, 0].mean() - 0.504
+    assert trust.true_shares(proba, labels, seen)[0].value == pytest.approx(value + shifted)
+
+
+def test_the_summary_gives_true_shares_only_from_enough_of_the_tables_own_labels(run):
+    table = run(SHEET)
+    known, shown = SHEET["label"] != "", table["final_source"].str.contains("example")
+    labels = np.where(known, SHEET["label"] == "good", -1)
+    proba = table[["p_bad", "p_good"]].astype(float).to_numpy()
+    bad, good = trust.true_shares(proba, labels, shown.to_numpy())
+    assert table.attrs["summary"].endswith(f"bad {bad.percent()} good {good.percent()}")
+    assert "true share" not in run(SHEET[7:]).attrs["summary"]
+    SHEET.to_csv("may.csv", index=False)
+    assert "true share" not in run("new " + SHEET[["text"]], examples="may.csv").attrs["summary"]
+
+
+def test_a_diagnosis_says_which_figure_is_the_methods_and_which_the_prompts(tiny, scored):
+    said = TableJob(SHEET, model=tiny, log=io.StringIO()).diagnose("report.html", prompts=1)
+    page = " ".join(re.sub("<.*?>", " ", Path("report.html").read_text()).split())
+    learnt, plain = (
+        re.search(rf"{row} (\d+%) \(", page)[1] for row in (r"\(auto\)", "uncalibrated")
+    )
+    assert f"method auto, which learns from your labels, about {learnt} are right" in said
+    assert f"The prompt alone, uncalibrated, gets {plain}." in said and plain != learnt
 
 
 def test_next_months_rows_learn_from_this_months_output(run):
     table = run(SHEET)
-    table.loc[50, "final"] = other(table["final"][50])
+    table.loc[50, "correction"] = other(table["final"][50])
     table.to_csv("may.csv", index=False)
     june = run(pd.DataFrame({"text": [f"new film {n}" for n in range(9)]}), examples="may.csv")
     assert "learnt from 45 labels" in june.attrs["summary"] and "On 36" in june.attrs["summary"]
@@ -278,7 +361,7 @@ def test_probe_learns_what_calibration_alone_cannot(smol):
 
 def test_new_rows_beneath_an_output_learn_from_all_its_labels(run):
     may = run(SHEET)
-    may.loc[50, "final"] = other(may["final"][50])
+    may.loc[50, "correction"] = other(may["final"][50])
     june = run(pd.concat([may, pd.DataFrame({"text": ["a new film"]})]).fillna(""))
     assert "learnt from 45 labels" in june.attrs["summary"] and june["final"][60]
 
@@ -288,6 +371,6 @@ def test_an_output_that_was_taught_by_another_table_says_so_as_the_examples(run)
     june = run(pd.DataFrame({"text": [f"new film {n}" for n in range(9)]}), examples="may.csv")
     with pytest.raises(CalibkitError, match=r"no labelled text.*the table that it was classified"):
         run(june)
-    june.loc[0, "final"] = other(june["final"][0])
+    june.loc[0, "correction"] = other(june["final"][0])
     with pytest.warns(CalibkitWarning, match="examples from another table, and holds only 1"):
         run(june)

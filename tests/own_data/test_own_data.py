@@ -14,7 +14,7 @@ from calibkit.own_data.prompter import Prompter
 from calibkit.tables.write import Output
 from tests.table_files import CLEAN, HEADER, ROWS, WAYS, book, delimited, save
 
-FINAL = ["final", "final_source", "review_rank", "calibkit_record"]
+FINAL = ["final", "correction", "final_source", "review_rank", "calibkit_record"]
 MANY = [["text", "label"], *([f"film number {n}", ["bad", "good"][n % 2]] for n in range(150))]
 
 
@@ -70,7 +70,7 @@ def test_codes_get_words_in_the_prompt_and_stay_codes_in_the_output(run):
     result = run(rows, "--labels", "0=negative,1=positive", "--show-prompt")
     assert "Text: Great stuff\nLabel: positive\n\n" in result.out
     assert set(result.table["predicted"]) <= {"0", "1"}
-    assert list(result.table)[-6:-4] == ["p_0", "p_1"]
+    assert list(result.table)[-7:-5] == ["p_0", "p_1"]
     assert "text from 'Review', labels from 'Liked'" in result.err
 
 
@@ -105,9 +105,7 @@ def test_examples_may_come_from_a_file_with_other_columns(run, tmp_path):
     flags = ["--examples", "ex.xlsx", "--examples-sheet", "rows", "--show-prompt"]
     result = run("First line here.\nSecond line here.\n", *flags, name="in.txt", own=False)
     assert (
-        "Text: Two\nLabel: b" in result.out
-        and len(result.table) == 2
-        and "accuracy" not in result.out
+        "Text: Two\nLabel: b" in result.out and len(result.table) == 2 and "unchecked" in result.out
     )
 
 
@@ -115,7 +113,7 @@ def test_the_users_own_columns_of_our_names_are_kept(run):
     table = run(
         [["text", "label", "predicted", "p_a"], ["One", "a", "x", "y"], ["Two", "b", "z", "w"]]
     ).table
-    assert list(table)[2:-4] == ["predicted", "p_a", "predicted_2", "confidence", "p_a_2", "p_b"]
+    assert list(table)[2:-5] == ["predicted", "p_a", "predicted_2", "confidence", "p_a_2", "p_b"]
     assert list(table["predicted"]) == ["x", "z"]
 
 

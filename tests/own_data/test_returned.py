@@ -8,6 +8,7 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -25,10 +26,10 @@ def moved(table, column, before):
 
 @pytest.fixture
 def corrected(run):
-    """An output with one answer typed over, and that correction."""
+    """An output with one answer corrected, and that correction."""
     table = run(SHEET.assign(p_id=range(60), confidence="high"))
-    table.loc[50, "final"] = other(table["final"][50])
-    return table, {50: table["final"][50]}
+    table.loc[50, "correction"] = other(table["final"][50])
+    return table, {50: table["correction"][50]}
 
 
 @pytest.mark.parametrize("kind", [".csv", ".xlsx"])
@@ -38,7 +39,7 @@ def test_repeating_the_command_keeps_a_corrected_output_and_says_how_to_use_it(
     for _ in range(2):
         table = run(SHEET, out=f"result{kind}")
     assert not list(Path().glob("*kept*"))
-    table.loc[50, "final"] = typed = other(table["final"][50])
+    table.loc[50, "correction"] = typed = other(table["final"][50])
     for name in (f"result_kept{kind}", f"result_kept_2{kind}"):
         write_table(f"result{kind}", list(table), table.to_numpy().tolist())
         edited = Path(f"result{kind}").read_bytes()
@@ -65,18 +66,18 @@ def test_a_file_that_is_not_ours_is_kept(run, tiny):
 def test_the_newer_edit_wins(run):
     table = run(SHEET)
     row, edit = table.index[table["final_source"] == "label"][0], table["final"][50]
-    table.loc[[row, 50], "final"] = other(table["label"][row]), other(edit)
+    table.loc[[row, 50], "correction"] = other(table["label"][row]), other(edit)
     table = run(table)
     assert corrections(table) == {row: other(SHEET["label"][row]), 50: other(edit)}
     assert list(table["label"]) == list(SHEET["label"])
-    table.loc[50, "label"], table.loc[row, "final"] = edit, ""
+    table.loc[50, "label"], table.loc[row, "correction"] = edit, SHEET["label"][row]
     table = run(table)
-    assert not corrections(table) and list(table["final"][[row, 50]]) == [SHEET["label"][row], edit]
+    assert corrections(table) == {row: SHEET["label"][row]} and table["final"][50] == edit
 
 
 def test_two_labels_typed_in_one_row_at_once_are_refused(run):
     table = run(SHEET)
-    table.loc[50, ["label", "final"]] = table["final"][50], other(table["final"][50])
+    table.loc[50, ["label", "correction"]] = table["final"][50], other(table["final"][50])
     with pytest.raises(CalibkitError, match="line 52: two different labels"):
         run(table)
 
@@ -96,7 +97,7 @@ EDITS = {
     "delete confidence": lambda t: t.drop(columns="confidence_2"),
     "delete review_rank": lambda t: t.drop(columns="review_rank"),
     "reuse a name": lambda t: t.assign(review_rank=["1", "2"] * 30, p_good="yes"),
-    "delete the record": lambda t: t.drop(columns=RECORD),
+    "move correction": lambda t: moved(t, "correction", "label"),
 }
 
 
@@ -125,17 +126,16 @@ def sorted_apart(table):
         (lambda t: t.rename(columns={"final": "answer"}), "column final was deleted or renamed"),
         (lambda t: t.drop(columns="predicted"), "column predicted was deleted or renamed"),
         (lambda t: t.rename(columns={RECORD: "x"}), f"column {RECORD} was deleted or renamed"),
+        (lambda t: t.drop(columns="correction"), "column correction was deleted or renamed"),
+        (lambda t: t.drop(columns=RECORD), f"column {RECORD} was deleted"),
         (lambda t: t.drop(columns="label"), "held the labels was deleted or renamed"),
         (
             lambda t: t.assign(**{RECORD: t[RECORD].mask(t.index == 3, "")}),
             "line 5: the cell under",
         ),
-        (lambda t: t.replace("^calibkit3", "calibkit4", regex=True), "newer calibkit"),
-        (lambda t: t.replace("bad", "poor"), "have become 'poor'"),
-        (lambda t: t.assign(final=["yes", "no"] * 30), "have become 'yes', 'no'"),
+        (lambda t: t.replace("^calibkit4", "calibkit5", regex=True), "newer calibkit"),
+        (lambda t: t.replace("bad", "poor"), "was 'bad' and is now 'poor'"),
         (sorted_apart, "sorted without the others"),
-        (lambda t: t.assign(final=sorted(t["final"])), "cells under final have changed places"),
-        (lambda t: t.assign(label=sorted(t["label"])), "under the label column have changed"),
     ],
 )
 def test_an_edit_that_hides_what_was_typed_is_refused_with_its_cause(run, corrected, edit, message):
@@ -163,7 +163,7 @@ def test_a_spreadsheet_that_drops_leading_zeros_makes_no_correction(run):
 
 def test_another_method_in_between_keeps_the_corrections_and_adds_none(run):
     table = run(SHEET)
-    table.loc[50, "final"] = "the"
+    table.loc[50, "correction"] = "the"
     for method in ("contextual", "auto"):
         table = run(table, calibration=method)
         assert corrections(table) == {50: "the"} and "predicted_2" not in table
@@ -208,7 +208,10 @@ def format_1(request, run):
 
 def test_an_output_of_format_1_comes_back_with_its_corrections_and_its_prompt(run, format_1):
     old, new = read_table(format_1), run(None, format_1)
-    assert list(new) == [*old, RECORD] and corrections(new) == {14: "Mixed", 15: "Positive"}
+    assert list(new) == [*old, "correction", RECORD] and corrections(new) == {
+        14: "Mixed",
+        15: "Positive",
+    }
     same = ["text", "label", "confidence", "final_source"]
     assert new[same].equals(old[same]) and "On 8 labelled rows" in new.attrs["summary"]
 
@@ -257,24 +260,69 @@ def test_classes_that_shared_a_tag_in_format_2_come_back_or_are_refused(run):
     swapped = {"1.1": "1.10", "1.10": "1.1"}
     assert not corrections(run(table))
     table.loc[10, "final"] = swapped[table["final"][10]]
-    assert corrections(run(table)) == {10: table["final"][10]}
+    with pytest.raises(CalibkitError, match=r"was '1\.10' and is now '1\.1'"):
+        run(table)  # a spreadsheet does that too
+    assert corrections(run(table, accept_edits=True)) == {10: table["final"][10]}
     table.loc[0, "final"] = swapped[table["final"][0]]
     with pytest.raises(CalibkitError, match="line 2: two different labels"):
-        run(table)
+        run(table, accept_edits=True)
 
 
-@pytest.mark.parametrize("version", [2, 3])
-def test_an_output_of_each_format_with_records_comes_back(run, version):
-    old = read_table(ROOT / f"tests/data/output_v{version}.csv")
+EARLIER = ["output_v1/result.csv", "output_v2.csv", "output_v3.csv"]
+
+
+@pytest.mark.parametrize("name", [*EARLIER, "output_v4.csv"])
+def test_an_output_of_each_format_comes_back_whole(run, name):
+    old = read_table(ROOT / "tests/data" / name)
     new = run(old)
-    assert list(new) == list(old) and corrections(new) == {14: "Mixed", 15: "Positive"}
-    assert new["final_source"].equals(old["final_source"])
+    assert list(new)[: old.shape[1]] == list(old) and set(new["correction"]) == {""}
+    assert corrections(new) == {14: "Mixed", 15: "Positive"}
+    same = ["text", "label", "confidence", "final_source"]
+    assert new[same].equals(old[same]) and "typed over" not in new.attrs["summary"]
+
+
+@pytest.mark.parametrize("name", EARLIER)
+def test_in_an_earlier_format_every_cell_typed_over_is_a_correction_and_is_counted(run, name):
+    table = read_table(ROOT / "tests/data" / name)
+    rows = table.index[table["final_source"] == "prediction"]
+    table.loc[rows, "final"] = np.where(table["final"][rows] == "Mixed", "Negative", "Mixed")
+    again = run(table)
+    assert corrections(again) == dict(table["final"][[14, 15, *rows]])
+    assert f"Found {len(rows)} corrections typed over" in again.attrs["summary"]
+    again.loc[0, "final"] = "Mixed"  # but the new output is of today's format
+    with pytest.raises(CalibkitError, match="changed in 1 row"):
+        run(again)
+
+
+@pytest.mark.parametrize("name", EARLIER[1:])
+@pytest.mark.parametrize("row, column", [(0, "label"), (15, "final")])
+def test_in_an_earlier_format_a_label_that_is_gone_is_refused(run, name, row, column):
+    table = read_table(ROOT / "tests/data" / name)
+    table.loc[row, column] = ""
+    with pytest.raises(CalibkitError, match="was 'Positive' and is now blank"):
+        run(table)
+    assert run(table, accept_edits=True)["final_source"][row] == "prediction"
+
+
+def test_an_earlier_format_may_have_a_column_of_the_users_named_correction(run):
+    table = run(read_table(ROOT / "tests/data/output_v3.csv").assign(correction="Ask Bo"))
+    table.loc[20, "correction_2"] = "Mixed"
+    table = run(table)
+    assert set(table["correction"]) == {"Ask Bo"} and corrections(table)[20] == "Mixed"
 
 
 class Reader:
     """Edits a table at random as a person might, and keeps its own account of every label."""
 
-    NAMES = ("p_number", "p_weight", "final_1", "final_2", "confidence", "category", "review_rank")
+    NAMES = (
+        "p_number",
+        "p_weight",
+        "final_1",
+        "final_2",
+        "confidence",
+        "review_rank",
+        "correction",
+    )
 
     def __init__(self, seed):
         self.random, self.serial = random.Random(seed), 40
@@ -287,29 +335,21 @@ class Reader:
     def receive(self, table):
         self.table, self.fresh, self.may_refuse = table, set(table["text"]), False
         self.ours = [name for name in table if name not in self.theirs]
-        self.final, self.predicted, self.source = (
+        self.final, self.predicted, self.source, self.correction = (
             [name for name in self.ours if name.rstrip("_23456789") == stem][-1]
-            for stem in ("final", "predicted", "final_source")
+            for stem in ("final", "predicted", "final_source", "correction")
         )
 
     def type(self):
-        column = self.random.choice([self.final, self.final, self.predicted, "label"])
-        if column in self.table:
-            rows = self.table.index[self.table["text"].isin(self.fresh)]
-            row = self.random.choice(list(rows))
-            text, now = self.table["text"][row], self.table[column][row]
-            label = self.random.choice([one for one in self.classes if one != now])
-            self.table.loc[row, column] = label
+        if self.correction in self.table:
+            row = self.random.choice(list(self.table.index[self.table["text"].isin(self.fresh)]))
+            text, label = self.table["text"][row], self.random.choice([*self.classes, "(none)"])
             self.fresh.remove(text)
-            self.corrections.pop(text, None)
-            if label != self.table["label"][row]:
-                self.corrections[text] = label
-
-    def undo(self):
-        if self.final in self.table and (texts := sorted(self.fresh & set(self.corrections))):
-            self.table.loc[self.table["text"] == texts[0], self.final] = ""
-            self.fresh.remove(texts[0])
-            del self.corrections[texts[0]]
+            if label != "(none)" and not self.table["label"][row] and self.random.random() < 0.4:
+                self.table.loc[row, "label"] = label
+                self.corrections.pop(text, None)
+            else:
+                self.table.loc[row, self.correction] = self.corrections[text] = label
 
     def sort(self):
         self.table = self.table.sample(frac=1, random_state=self.random.randrange(999))
@@ -332,7 +372,7 @@ class Reader:
 
     def spoil_column(self):
         name = self.random.choice([one for one in self.ours if one in self.table and one != RECORD])
-        self.may_refuse |= name in (self.final, self.predicted)
+        self.may_refuse |= name in (self.final, self.predicted, self.correction)
         if self.random.random() < 0.5 and (new := f"old {name}") not in self.table:
             self.table = self.table.rename(columns={name: new})
             self.theirs.append(new)
@@ -341,20 +381,8 @@ class Reader:
         if self.may_refuse:
             self.NAMES = self.NAMES[:2]  # a column that takes its name could not be told from it
 
-    def slip(self):
-        """Make a slip that changes labels, in a copy of the table. Give None if it changes few."""
-        table, start = self.table.copy(), self.random.randrange(len(self.table) // 3)
-        kind = self.random.choice(["shift", "sort", "blank a class"])
-        column = self.random.choice([self.final, "label"])
-        cells = list(table[column])
-        if kind == "blank a class":
-            return table.replace(self.random.choice(self.classes), "")
-        moved = [*cells[start + 1 :], ""] if kind == "shift" else sorted(cells[start:])
-        table[column] = cells[:start] + moved
-        return table if (table[column] != cells).sum() >= 10 else None
-
     def edit(self):
-        kinds = [self.type] * 5 + [self.undo, self.sort, self.move_column, self.add_column]
+        kinds = [self.type] * 5 + [self.sort, self.move_column, self.add_column]
         for _ in range(self.random.randint(0, 8)):
             self.random.choice([*kinds, self.add_or_drop_row, self.spoil_column])()
 
@@ -377,10 +405,9 @@ def test_random_edits_change_no_cell_of_the_users_and_the_corrections_are_the_ty
         reader.receive(table)
         for _, row in table.iterrows():
             typed, label = reader.corrections.get(row["text"]), row["label"]
+            if typed == "(none)":
+                typed = label = ""
             source = "correction" if typed else "label" if label else "prediction"
             assert row[reader.source].startswith(source)
             assert row[reader.final] == (typed or label or row[reader.predicted])
-        if (slipped := reader.slip()) is not None:
-            with pytest.raises(CalibkitError, match=r"changed places|that was there is gone"):
-                run(slipped, f"slip{kinds[0]}", "slip_out.csv")
         reader.edit()

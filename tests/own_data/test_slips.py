@@ -3,7 +3,6 @@
 import io
 import os
 import stat
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +12,9 @@ import pytest
 import xlsxwriter
 
 from calibkit import CalibkitError, CalibkitWarning, TableJob, read_table
-from calibkit.own_data.slips import Changes
-from calibkit.tables import Table
-from calibkit.tables.record import Entry, Record, column_tag, label_tag
-from tests.sheets import OURS, RECORD, SHEET, corrections, other
+from calibkit.own_data.dataset import read_dataset
+from calibkit.tables.record import column_tag
+from tests.sheets import RECORD, SHEET, corrections, other
 
 
 def kept():
@@ -25,9 +23,9 @@ def kept():
 
 @pytest.fixture
 def edited(run):
-    """An output in which ten answers have been typed over."""
+    """An output in which ten answers have been corrected."""
     table = run(SHEET)
-    table.loc[50:, "final"] = table["final"][50:].map(other)
+    table.loc[50:, "correction"] = table["final"][50:].map(other)
     return table
 
 
@@ -55,7 +53,7 @@ def test_corrections_that_the_new_file_lacks_are_kept_with_its_permissions(job, 
 def test_a_file_is_replaced_if_the_new_one_has_all_its_work_whatever_the_inputs_name(job, edited):
     job(edited).classify("result.csv", limit=5)
     job(edited).classify("result.csv")
-    edited.loc[44, "label"], edited.loc[59, "label"] = "good", edited["final"][59]
+    edited.loc[44, "label"], edited.loc[59, "label"] = "good", edited["correction"][59]
     edited.assign(note="Ask Bo")[::-1].to_csv("other name.csv", index=False)
     job("other name.csv").classify("result.csv")
     assert not kept()
@@ -74,122 +72,130 @@ def test_a_sheet_that_the_new_workbook_lacks_is_work_too(tiny, scored):
     assert kept() == ["out_kept.xlsx"]
 
 
-def output(seed, shares=(0.5, 0.5), scattered=False):
-    """The label columns and the records of 500 rows with 40 labels, with no model."""
-    random = np.random.RandomState(seed)
-    said = random.choice([f"class {n}" for n in range(len(shares))], 500, p=shares)
-    labelled = (random.permutation(500) if scattered else np.arange(500)) < 40
-    table = pd.DataFrame({"given": np.where(labelled, said, ""), "predicted": said, "final": said})
-    ranks = random.permutation(500) + 1
-    records = [
-        Record(Entry(fair=bool(row[0])), ranks[n], 50, "", *map(label_tag, row), "", n + 1)
-        for n, row in enumerate(table.to_numpy())
-    ]
-    return table.assign(record=records, rank=ranks)
+MIXES = [(0.5, 0.5), (0.8, 0.2), (0.25,) * 4]
 
 
-def check(table):
-    lines = Table("out.csv", [], [], list(range(2, len(table) + 2)))
-    cells = {name: list(table[name]) for name in ("given", "predicted", "final")}
-    changes = Changes(lines, list(table["record"]), cells)
-    changes.check_moved()
-    changes.check_gone(sorted(set(table["predicted"])))
+@pytest.fixture(scope="module", params=MIXES, ids=str)
+def output(request, tiny, tmp_path_factory):
+    """An output of 200 rows with 40 labels and 10 earlier corrections, and each text's truth."""
+    random, folder = np.random.RandomState(0), tmp_path_factory.mktemp("output")
+    truth = random.choice([f"class {n}" for n in range(len(request.param))], 200, p=request.param)
+    texts = [f"film {n}" for n in range(200)]
+    table = pd.DataFrame(
+        {"text": texts, "label": np.where(random.permutation(200) < 40, truth, "")}
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CALIBKIT_CACHE", str(folder))
+        for _ in range(2):
+            TableJob(table, examples=table, model=tiny, log=io.StringIO()).classify(
+                folder / "o.csv"
+            )
+            table = read_table(folder / "o.csv")
+            first, table["correction"] = table.copy(), np.where(table.index < 10, truth, "")
+    return first, dict(zip(texts, truth, strict=True))
 
 
-def delete(table, column, row):
-    return table.assign(**{column: [*table[column][:row], *table[column][row + 1 :], ""]})
+def labels_in(table, **options):
+    """Read a table as `classify` does, and give each labelled text's label. No model is needed."""
+    data = read_dataset(TableJob(table, examples=table, log=io.StringIO(), **options))
+    return {
+        text: one.label for (text,), one in zip(data.inputs, data.entries, strict=True) if one.label
+    }
 
 
-def rearrange(table, column, rows, how=sorted):
-    table = table.copy()
-    table.loc[rows, column] = how(list(table.loc[rows, column]))
-    return table
+def review(table, truth, random):
+    """Act as an honest reviewer, in one of the ways that look most like a slip."""
+    by = random.choice(["review_rank", "final", "predicted", "text"])
+    key = table[by].replace("", "0").astype(int) if by == "review_rank" else table[by]
+    table = table.iloc[np.argsort(key.to_numpy(), kind="stable")].reset_index(drop=True)
+    right = table["text"].map(truth)
+    listed = [
+        table.index < 100,
+        table["final"] != right,
+        table["predicted"] == "class 0",
+        random.rand(len(table)) < 0.3,
+    ][random.randint(4)]
+    table.loc[listed, "correction"] = right[listed]
+    filled = (table["label"] == "") & (random.rand(len(table)) < 0.05)
+    table.loc[filled, "label"] = right[filled]
+    truth[text := f"new film {len(truth)}"] = "class 1"
+    added = pd.DataFrame({"text": [text], random.choice(["label", "correction"]): "class 1"})
+    return pd.concat([table[random.rand(len(table)) > 0.05], added]).fillna("")
+
+
+def test_no_honest_reviewer_is_refused_and_no_correction_is_lost(output):
+    for seed in range(40):
+        table, truth, random = output[0], dict(output[1]), np.random.RandomState(seed)
+        for _ in range(random.randint(1, 4)):
+            table = review(table, truth, random)
+        typed = table[["label", "correction"]].ne("").any(axis=1)
+        labelled = table["text"][typed | table["final_source"].str.startswith("correction")]
+        assert labels_in(table) == {text: truth[text] for text in labelled}
 
 
 SLIPS = {
-    "delete a cell": lambda t: delete(t, "final", 300),
-    "delete a cell of predicted": lambda t: delete(t, "predicted", 300),
-    "delete a label's cell": lambda t: delete(t, "given", 3),
-    "delete, then sort the table": lambda t: delete(t, "final", 300).sort_values("rank"),
-    "sort the table, delete, sort back": lambda t: delete(
-        t.sort_values("rank"), "final", 300
-    ).sort_index(),
-    "paste one row lower": lambda t: rearrange(
-        t, "final", t.index[100:300], lambda c: c[:1] + c[:-1]
-    ),
-    "sort the predicted rows": lambda t: rearrange(t, "final", t["given"] == ""),
-    "sort some rows": lambda t: rearrange(t, "final", t.index[100:200]),
-    "sort some rows down": lambda t: rearrange(
-        t, "final", t.index[100:200], lambda c: sorted(c)[::-1]
-    ),
-    "sort the labels": lambda t: t.assign(given=sorted(t["given"], key=lambda one: one or "z")),
-    "shuffle the predicted rows": lambda t: rearrange(
-        t, "final", t["given"] == "", lambda c: c[::-1]
-    ),
+    "delete a cell": lambda cells, a, b: [*cells[:a], *cells[a + 1 :], ""],
+    "insert a cell": lambda cells, a, b: [*cells[:a], "", *cells[a:-1]],
+    "paste too low": lambda cells, a, b: cells[: a + 5] + cells[a:b] + cells[b + 5 :],
+    "sort": lambda cells, a, b: cells[:a] + sorted(cells[a:b], reverse=True) + cells[b:],
+    "fill": lambda cells, a, b: cells[:a] + [cells[a]] * (b - a) + cells[b:],
+    "clear": lambda cells, a, b: cells[:a] + [""] * (b - a) + cells[b:],
 }
-MIXES = [(0.5, 0.5), (0.7, 0.3), (0.25,) * 4, (1 / 77,) * 77]
 
 
+@pytest.mark.parametrize("column", ["label", "predicted", "final", RECORD])
 @pytest.mark.parametrize("slip", SLIPS)
-def test_cells_that_moved_together_are_refused_with_their_lines(slip):
-    for seed in range(8):
-        table = output(seed, MIXES[seed % 4], scattered=seed > 3)
-        with pytest.raises(CalibkitError, match=r"out\.csv, line \d+.*(changed places|is gone)"):
-            check(SLIPS[slip](table))
+def test_every_slip_that_changes_a_recorded_cell_is_refused_however_small(output, slip, column):
+    table, random, refused = output[0], np.random.RandomState(0), 0
+    for size in (2, 2, 3, 5, 10, 30, 100, 190):
+        start = random.randint(195 - size)
+        slipped = table.assign(**{column: SLIPS[slip](list(table[column]), start, start + size)})
+        count = ((slipped[column] != table[column]) & (table[column] != "")).sum()
+        if count:
+            cause = (
+                "another row|not what we|changed in"
+                if column == RECORD
+                else f"changed in {count} row"
+            )
+            with pytest.raises(CalibkitError, match=cause):
+                labels_in(slipped)
+            refused += 1
+    assert refused > 2
 
 
-def test_a_cell_deleted_near_the_end_is_refused_too():
-    table = output(0)
-    row = np.flatnonzero(table["final"] != table["final"].shift())[-1] - 1
-    with pytest.raises(CalibkitError, match=f"line {row + 2}, 501: cells under final"):
-        check(delete(table, "final", row))
-
-
-@pytest.mark.parametrize("order", ["as they come", "at random", "by rank"])
-def test_sixty_honest_corrections_half_of_them_each_way_are_taken(order):
-    accepted = 0
-    for seed in range(40):
-        table = output(seed, MIXES[seed % 3], scattered=seed % 2)
-        rows = table[table["given"] == ""]
-        rows = {
-            "at random": rows.sample(frac=1, random_state=seed),
-            "by rank": rows.sort_values("rank"),
-        }.get(order, rows)
-        for old, new in (("class 0", "class 1"), ("class 1", "class 0")):
-            table.loc[rows.index[rows["final"] == old][:30], "final"] = new
-        assert (table["final"] != table["predicted"]).sum() == 60
-        with suppress(CalibkitError):
-            check(table)
-            accepted += 1
-    # Flipping every row of a stretch now and then gives exactly what sorting some of it would.
-    assert accepted >= (40 if order == "at random" else 38)
+def test_a_refusal_shows_the_first_changes_and_accepting_them_makes_them_corrections(run, command):
+    table = run(SHEET)
+    old = table["final"].copy()
+    table.loc[[2, 50, 51], "final"] = old[[2, 50, 51]].map(other)
+    table.loc[3, "label"], table.loc[5, "label"] = "bad", ""
+    table.loc[52, "predicted"] = other(old[52])
+    with pytest.raises(CalibkitError) as caught:
+        run(table)
+    assert str(caught.value).startswith(
+        "in.csv has changed in 6 rows outside the column correction: in line 4, final was 'bad' "
+        "and is now 'good'; in line 5, the label was 'good' and is now 'bad'; in line 7, the label "
+        "was 'good' and is now blank. If cells were pasted"
+    )
+    again = run(table, accept_edits=True)
+    assert corrections(again) == dict(old[[2, 50, 51, 52]].map(other))
+    assert again["final"][3] == "bad" and again["final_source"][5] == "prediction"
+    assert "Found 4 corrections typed over" in again.attrs["summary"]
+    flags = ["diagnose", "--examples", "in.csv", "--out", "r.html", "--model", "./absent"]
+    assert "give --accept-edits" in command(*flags).err
+    assert "Unknown model" in command(*flags, "--accept-edits").err
 
 
 def test_a_cell_inserted_into_final_is_refused(run):
     table = run(SHEET)
     longer = table.reindex(range(61), fill_value="")
-    with pytest.raises(CalibkitError, match="line 62: final has a label but the row has no text"):
-        run(longer.assign(final=[*table["final"][:58], "", *table["final"][58:]]))
+    with pytest.raises(CalibkitError, match="line 62, final was blank and is now"):
+        run(longer.assign(final=[*table["final"], "good"]))
 
 
 def test_a_class_that_pandas_takes_for_a_blank_is_refused(run):
-    table = run(SHEET.assign(label=[["High", "Low", "None"][n % 3] * (n < 44) for n in range(60)]))
-    with pytest.raises(CalibkitError, match=r"line 4, 7, .* is gone.*such as None"):
+    run(SHEET.assign(label=[["High", "Low", "None"][n % 3] * (n < 44) for n in range(60)]))
+    with pytest.raises(CalibkitError, match="was 'None' and is now blank"):
         run(pd.read_csv("out.csv"))
-    table = run(SHEET)
-    table.loc[50, "final"] = "None"
-    run(table)
-    with pytest.raises(CalibkitError, match=r"line 52: a label that was there is gone"):
-        run(read_table("out.csv").replace("None", ""))
-
-
-def test_a_label_is_withdrawn_only_with_all_our_cells_of_its_row(run):
-    table = run(SHEET)
-    table.loc[3, "label"] = ""
-    with pytest.raises(CalibkitError, match="line 5: a label that was there is gone"):
-        run(table)
-    table.loc[3, [*OURS, RECORD]] = ""
-    assert run(table)["final_source"][3] == "prediction"
 
 
 def test_labels_whose_formulas_have_lost_their_values_are_refused(run):
@@ -207,12 +213,12 @@ def test_labels_whose_formulas_have_lost_their_values_are_refused(run):
 
 
 @pytest.mark.parametrize("mark", ["?", "-", "NA", "#N/A"])
-def test_a_mark_typed_over_final_is_no_label(run, mark):
+def test_a_usual_mark_for_a_blank_is_no_correction_and_withdraws_nothing(run, mark):
     table = run(SHEET)
-    table.loc[[3, 50], "final"] = mark
+    table.loc[[3, 50], "correction"] = mark
     with pytest.warns(CalibkitWarning, match="for no label, in 2 rows"):
         again = run(table)
-    assert not corrections(again) and list(again) == list(table)
+    assert again["final_source"].equals(table["final_source"]) and list(again) == list(table)
 
 
 @pytest.mark.parametrize("mark", ["?", "-"])
@@ -231,10 +237,10 @@ def test_blanks_saved_as_na_make_no_class(run):
 
 def test_classes_that_are_equal_as_numbers_are_told_apart(run):
     table = run(SHEET.replace({"bad": "1.1", "good": "1.10"}))
-    with pytest.raises(CalibkitError, match=r"the class 1\.10 is gone|changed places"):
+    with pytest.raises(CalibkitError, match=r"was '1\.10' and is now '1\.1'"):
         run(table.replace("1.10", "1.1"))
-    table.loc[[3, 50], "final"] = table["final"][[3, 50]].map({"1.1": "1.10", "1.10": "1.1"})
-    assert corrections(run(table)) == dict(table["final"][[3, 50]])
+    table.loc[[3, 50], "correction"] = table["final"][[3, 50]].map({"1.1": "1.10", "1.10": "1.1"})
+    assert corrections(run(table)) == dict(table["correction"][[3, 50]])
 
 
 def test_no_two_columns_of_many_layouts_share_a_tag():
@@ -258,11 +264,11 @@ def test_examples_with_no_label_are_refused(run):
         run(SHEET[["text"]], examples="may.csv")
 
 
-@pytest.mark.parametrize("column", ["label", "final"])
+@pytest.mark.parametrize("column", ["label", "correction"])
 @pytest.mark.parametrize("stray", ["billing.", "biling"])
 def test_a_stray_spelling_is_refused_unless_it_is_named(run, column, stray):
     table = SHEET.replace("bad", "billing")
-    table = run(table) if column == "final" else table
+    table = run(table) if column == "correction" else table
     table.loc[50, column] = stray
     with pytest.raises(CalibkitError, match=f"line 52: the label '{stray}' looks like a slip"):
         run(table)
@@ -273,8 +279,8 @@ def test_two_common_classes_may_differ_in_one_letter(run):
     assert set(run(SHEET.replace("bad", "food"))["final"]) == {"food", "good"}
 
 
-def test_a_new_class_that_is_typed_over_final_is_pointed_out(run):
+def test_a_new_class_that_is_typed_as_a_correction_is_pointed_out(run):
     table = run(SHEET)
-    table.loc[50, "final"] = "unsure"
+    table.loc[50, "correction"] = "unsure"
     with pytest.warns(CalibkitWarning, match="line 52: 'unsure' was no class before"):
         assert corrections(run(table)) == {50: "unsure"}

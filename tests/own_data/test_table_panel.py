@@ -16,7 +16,7 @@ import pytest
 
 from calibkit import read_table
 from calibkit.own_data.panel import TablePanel, review
-from calibkit.own_data.panel.controls import in_controls
+from calibkit.own_data.panel.controls import ACCEPT, in_controls
 from calibkit.own_data.shell import command_line
 from tests.parts import ROOT
 from tests.sheets import SHEET, corrections, other
@@ -131,6 +131,7 @@ def test_an_uploaded_result_shows_its_corrections_and_they_can_be_undone(panel):
     assert {row: menu.value for row, menu in panel.review.menus.items()} == {50: "good"}
     panel.review.menus[50].value = ""
     assert not corrections(download(panel))
+    assert "kept as" not in panel.view.text and not list(Path().rglob("*kept*"))
 
 
 @pytest.mark.parametrize("way", ["upload", "path"])
@@ -193,7 +194,7 @@ def test_labels_never_move_to_another_column(tiny):
         assert corrections(download(panel)) == expected
 
 
-@pytest.mark.parametrize("typed, expected", [("bad", {50: "bad"}), ("", {})])
+@pytest.mark.parametrize("typed, expected", [("bad", {50: "bad"}), ("(none)", {})])
 def test_what_is_typed_in_the_file_after_a_choice_wins(tiny, typed, expected):
     panel = TablePanel(tiny)
     upload(panel, "a.csv", csv_of(SHEET))
@@ -201,9 +202,11 @@ def test_what_is_typed_in_the_file_after_a_choice_wins(tiny, typed, expected):
     press(panel, "Classify")
     choose(panel, 50, "good")
     table = download(panel)
-    table.loc[50, "final"] = typed
-    upload(panel, "a_classified.csv", csv_of(table))
-    assert corrections(download(panel)) == expected
+    table.loc[50, "correction"] = typed
+    for _ in range(2):
+        upload(panel, "a_classified.csv", csv_of(table))
+        table = download(panel)
+        assert corrections(table) == expected
     choose(panel, 50, "good")
     assert corrections(download(panel)) == {50: "good"}
 
@@ -327,11 +330,11 @@ def test_unlabelled_texts_need_classes_and_a_second_click_does_nothing(tiny):
     assert not panel.result.value and not panel.controls["labels"].value
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_working_file_of_each_format_opens_and_a_newer_one_is_left_alone(panel, version):
     shutil.copy(ROOT / f"tests/data/work_v{version}.json", panel.work.path)
     assert corrections(download(panel)) == {51: "bad"}
-    newer = panel.work.path.read_text().replace('"format_version": 2', '"format_version": 3')
+    newer = panel.work.path.read_text().replace('"format_version": 3', '"format_version": 4')
     panel.work.path.write_text(newer)
     panel.review.menus[next(iter(panel.review.menus))].value = "good"
     press(panel, "Classify")
@@ -344,3 +347,94 @@ def test_no_message_that_the_panel_can_meet_keeps_a_flag():
     never_set = {"--examples", "--examples-sheet", "--limit", "--prompts", "--rows", "--seed"}
     flags = set(re.findall(r"--[a-z][a-z-]+", in_controls(text)))
     assert flags == never_set | {"--separator", "--out", "--calibration"}  # in advice
+
+
+def test_changed_cells_are_refused_until_the_button_accepts_them_for_that_file_alone(panel, tiny):
+    table = download(panel)
+    assert panel.buttons[ACCEPT].layout.display == "none"
+    table.loc[51, "final"] = typed = other(table["final"][51])
+    upload(panel, "back.csv", csv_of(table))
+    press(panel, "Classify")
+    assert "changed in 1 row" in panel.view.text and not panel.result.value
+    assert panel.buttons[ACCEPT].layout.display is None
+    press(panel, ACCEPT)
+    assert "--accept-edits" in panel.rows.value and panel.buttons[ACCEPT].layout.display == "none"
+    upload(later := TablePanel(tiny), "back.csv", csv_of(table))
+    assert corrections(download(later)) == {50: "good", 51: typed}
+    table.loc[52, "final"] = other(table["final"][52])
+    upload(later, "back.csv", csv_of(table))
+    press(later, "Classify")
+    assert "changed in 2 rows" in later.view.text
+
+
+def with_a_labelled_sample(tiny, table, **settings):
+    panel = TablePanel(tiny)
+    upload(panel, "a.csv", csv_of(table))
+    for name, value in ({"labels": "bad,good"} | settings).items():
+        panel.controls[name].value = value
+    press(panel, "Classify")
+    panel.review.which.value = review.SAMPLE
+    for row, menu in panel.review.menus.items():
+        menu.value = ["bad", "good"][row % 2]
+    return panel, list(panel.review.menus)
+
+
+@pytest.mark.parametrize("settings", [{}, {"label_column": "none"}])
+@pytest.mark.parametrize("columns", [["text", "label"], ["text"]])
+def test_labels_chosen_with_no_label_column_join_the_first_that_the_table_gains(
+    tiny, columns, settings
+):
+    table = SHEET.assign(label="")
+    panel, chosen = with_a_labelled_sample(tiny, table[columns], **settings)
+    press(panel, "Learn from my labels")
+    typed = table.index.drop(chosen)[:10]
+    table.loc[typed, "label"] = ["bad", "good"] * 5
+    upload(panel, "a.csv", csv_of(table))
+    result = download(panel)
+    assert sorted(result.index[result["final_source"] != "prediction"]) == sorted([*chosen, *typed])
+    assert "learnt from 40 labels" in panel.result.value and "not used" not in panel.view.text
+    upload(panel, "a.csv", csv_of(table.assign(second=table["label"])))
+    panel.controls["label_column"].value = "second"
+    assert not corrections(download(panel)) and "kept but not used" in panel.view.text
+
+
+def test_labels_chosen_with_no_label_column_join_none_that_the_table_had_already(tiny):
+    table = SHEET[["text"]].assign(mood=["bad", "good", "good"] * 20)
+    panel, chosen = with_a_labelled_sample(tiny, table, label_column="none")
+    assert sorted(corrections(download(panel))) == chosen
+    panel.controls["label_column"].value = "mood"
+    assert list(download(panel)["final"]) == list(table["mood"])
+
+
+def test_new_label_words_keep_the_estimate_and_more_examples_say_why_it_is_gone(tiny):
+    panel, _ = with_a_labelled_sample(tiny, SHEET[["text"]])
+    for name, value, said in [
+        ("labels", "bad=poor,good=fine", "On 30 labelled rows"),
+        ("shots", 4, "there are 26, besides the prompt&#x27;s 4 examples"),
+    ]:
+        panel.controls[name].value = value
+        press(panel, "Classify")
+        assert said in panel.result.value and ("About" in panel.result.value) == (name == "labels")
+
+
+def test_a_method_belongs_to_its_table(panel):
+    panel.controls["calibration"].value = "contextual"
+    press(panel, "Classify")
+    upload(panel, "more.csv", csv_of("more " + SHEET))
+    assert panel.controls["calibration"].value == "auto"
+    panel.controls["file"].value = "in.csv"
+    assert panel.controls["calibration"].value == "contextual"
+
+
+def test_a_workbook_of_one_sheet_keeps_the_name_of_its_result(tiny):
+    upload(panel := TablePanel(tiny), "b.xlsx", book(June=ROWS))
+    download(panel)
+    (later := TablePanel(tiny)).earlier.index = 1
+    download(later)
+    assert {path.name for path in Path().rglob("*classified*")} == {"b_classified.xlsx"}
+
+
+@pytest.mark.parametrize("typed", ['"my rows.csv"', " 'my rows.csv' "])
+def test_a_path_may_be_in_quotes(tiny, typed):
+    SHEET.to_csv("my rows.csv", index=False)
+    assert TablePanel(tiny, typed).view.text.startswith("my rows.csv has 60 rows")

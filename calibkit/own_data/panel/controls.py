@@ -15,6 +15,7 @@ from calibkit.own_data.diagnose import FOR_PROGRAMMERS
 from calibkit.tables.write import KINDS
 
 FOUND = "(find it)"
+ACCEPT = "Take the changes as corrections"
 _CONTROLS = {
     FOR_PROGRAMMERS: "",
     r"Give --label-column, by name or number.*": (
@@ -23,6 +24,7 @@ _CONTROLS = {
     ),
     r"give --label-column none": "choose “none” under “Label column”",
     r"give --calibration (\w+)": r"choose \1 under “Calibration method”",
+    r"give --accept-edits": f"press “{ACCEPT}”",
     r"give --shots (\d+)": r"choose \1 under “Examples”",
     r"give --model (\S+)\.": r'write MODEL = "\1" in the first cell of code, and run all cells.',
     r"Add examples, name the labels in the instruction, or choose other words\.": (

@@ -18,7 +18,7 @@ from typing import Any
 import ipywidgets
 
 from calibkit.errors import CalibkitError, counted, some
-from calibkit.files import PathLike, data_path, ignored_folder, replacing
+from calibkit.files import PathLike, data_path, digest, ignored_folder, replacing
 from calibkit.lessons import plots
 from calibkit.lessons.widgets.panel import (
     Panel,
@@ -38,12 +38,12 @@ from calibkit.own_data.dataset import read_dataset
 from calibkit.own_data.options import load_for
 from calibkit.own_data.output import classify
 from calibkit.own_data.panel import review, transfer
-from calibkit.own_data.panel.controls import FOUND, Log, in_controls, make_controls
+from calibkit.own_data.panel.controls import ACCEPT, FOUND, Log, in_controls, make_controls
 from calibkit.own_data.prompter import Prompter
 from calibkit.own_data.report import write_report
 from calibkit.own_data.returned import returned
 from calibkit.own_data.summary import summary
-from calibkit.own_data.working import FOLDER, UPLOADS, Settings, WorkingFile, sheet_of
+from calibkit.own_data.working import FOLDER, UPLOADS, Settings, Work, WorkingFile, sheet_of
 from calibkit.tables import Table, load_table
 from calibkit.tables.record import identity
 from calibkit.tables.write import keeps_workbook
@@ -52,7 +52,10 @@ _KIND_OF = dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), ".xlsx") | {".tsv":
 _KIND_OF |= dict.fromkeys((".json", ".jsonl"), ".jsonl")
 _READING = ("sheet", "header", "encoding", "delimiter")
 _FRESH = {"text_column": FOUND, "label_column": FOUND, "labels": "", "shots": ""}
+_FRESH |= {"calibration": "auto"}
 """The controls that describe one table, and so start afresh with another."""
+
+_DECIDE_EXAMPLES = ("text_column", "label_column", "shots")
 
 _BUTTON = {"flex": "none", "width": "auto", "min_width": "148px", "align_self": "flex-start"}
 _HINT = "Upload a table, and press Classify. Then label the doubtful rows, and download the result."
@@ -79,6 +82,7 @@ class TablePanel(Panel):
                 ("Preview", self._preview, "run"),
                 ("Diagnose", self._diagnose, "run"),
                 ("Classify", self._classify, "run"),
+                (ACCEPT, self._accept_edits, "run"),
                 ("Learn from my labels", self._learn, "learn"),
                 ("Download", self._download, "download"),
             )
@@ -88,7 +92,7 @@ class TablePanel(Panel):
         )
         self.download, self.earlier = transfer.Download(), menu("Earlier work", [])
         self.earlier.observe(self._return_to, "value")
-        resume, *runs, learn, download = self.buttons.values()
+        resume, *runs, accept, learn, download = self.buttons.values()
         download.button_style = "primary"
         said = self.messages
         self.outcome = ipywidgets.VBox(
@@ -103,7 +107,7 @@ class TablePanel(Panel):
         top = [self.hint, ipywidgets.HBox([self.upload, ipywidgets.Label(limit)]), said["upload"]]
         middle = [self.earlier, *self.controls.values(), self.output]
         middle.append(ipywidgets.HBox([resume, self.kept]))
-        below = [ipywidgets.HBox(runs), said["run"], self.notes, self.outcome]
+        below = [ipywidgets.HBox(runs), said["run"], accept, self.notes, self.outcome]
         self.children = [*top, *middle, *below]
 
     def show(self, action: Callable[[], View], beside: str = "") -> None:
@@ -132,6 +136,7 @@ class TablePanel(Panel):
             if not current and "<a " in self.messages["download"].value:
                 self.messages["download"].value = ""  # its link holds the file as it was
         self.buttons["Continue"].layout.display = None if seen and not self._found else "none"
+        self.buttons[ACCEPT].layout.display = None if f"“{ACCEPT}”" in self.view.text else "none"
         self.outcome.layout.display = None if self._found else "none"
 
     def _start(self, work: WorkingFile | None) -> None:
@@ -140,7 +145,7 @@ class TablePanel(Panel):
         self.review.forget()
         self._found: Classified | None = None
         self._done: object = None
-        self._written = Path()
+        self._written, self._accepted = Path(), ""
         self.notes.value = self.result.value = self.rows.value = ""
 
     def _receive(self, name: str, content: bytes | None) -> View:
@@ -198,7 +203,7 @@ class TablePanel(Panel):
 
     @property
     def _file(self) -> Path:
-        typed = self.controls["file"].value.strip()
+        typed = self.controls["file"].value.strip().strip("\"'“”")  # "Copy as path" adds quotes
         return Path(typed).expanduser() if typed else data_path("samples", "tickets.csv")
 
     def _describe(self, **values: object) -> View:
@@ -249,31 +254,47 @@ class TablePanel(Panel):
         """Make the input's job with the labels chosen here, and give its working file and flags."""
         self.notes.value, self.output.value = "", self._describe().html()
         assert self.work
-        table, flags, work = self._table, self._flags(), self.work.read()
+        table, work = self._table, self.work.read()
+        self._notice_label_column(work)
+        flags = self._flags()
         named = named_classes(flags.get("labels"))
         if named and not returned(replace(table)) and not columns.may_have_labels(table, named):
             flags.setdefault("label_column", "none")
+        if digest(self._file) in (self._accepted, work.accepted):
+            flags["accept_edits"] = True
         if table.delimiter in ";|":
             flags["separator"] = table.delimiter  # so that it opens in the Excel that saved it
         path = self._file.absolute()
         job = TableJob(path, examples=path, model=self.model, log=Log(self.notes), **flags)
         data = read_dataset(job, work.amend, table)
         # New labels would change the draw of examples, and then every text would be scored again.
-        if work.choices and all(work.settings.get(n) == self.controls[n].value for n in _FRESH):
+        same = all(work.settings.get(n) == self.controls[n].value for n in _DECIDE_EXAMPLES)
+        if work.choices and same:
             pool = {identity(one.values): one for one in data.pool}
             shown = [pool[text] for text in map(identity, work.examples) if text in pool]
             data = replace(data, marked=shown)
         flags |= {"model": self.model.name} | model_options(self.model)
         return Prompter(data, job), self.work, flags
 
+    def _notice_label_column(self, work: Work) -> None:
+        """Leave the choice of no label column behind, once the table has gained one."""
+        if self.controls["label_column"].value == "none" and work.filled is not None:
+            header, classes = self._table.header, named_classes(self.controls["labels"].value)
+            earlier = [n for n, name in enumerate(header) if name in work.filled]
+            if (gained := columns.gold_column(self._table, earlier, classes)) is not None:
+                self.set(label_column=header[gained])
+
     def _out(self, prompter: Prompter, work: WorkingFile, ending: str) -> Path:
-        sheet = (
-            re.sub(r"\W+", "_", sheet_of(prompter.data.table))
-            if self.controls["sheet"].value
-            else ""
-        )
-        parts = self._file.stem.removesuffix("_classified"), sheet, ending
-        return work.beside("_".join(filter(None, parts)))
+        """Name a result after its input, and after its sheet if the workbook has several."""
+        table = prompter.data.table
+        several = getattr(table.origin, "one_of_several", False)
+        sheet = re.sub(r"\W+", "_", f" {sheet_of(table)}") if several else ""
+        stem = self._file.stem.removesuffix("_classified").removesuffix(sheet)
+        return work.beside(f"{stem}{sheet}_{ending}")
+
+    def _accept_edits(self) -> View:
+        self._accepted = digest(self._file)  # the working file keeps it once there is a result
+        return self._classify()
 
     def _preview(self) -> View:
         prompter = self._job()[0]
@@ -304,7 +325,7 @@ class TablePanel(Panel):
         if work.read().choices:  # only the result holds those labels, so a command starts there
             table = prompter.data.table
             has_sheets = keeps_workbook(out, table, range(len(table.rows)))
-            unneeded = {*_READING} - {"sheet"} if has_sheets else _READING
+            unneeded = {*_READING, "accept_edits"} - ({"sheet"} if has_sheets else set())
             flags = {name: value for name, value in flags.items() if name not in unneeded}
             path, out = out, out.with_stem(f"{out.stem}_again")
         command = transfer.same_job(path, out, flags)

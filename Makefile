@@ -79,7 +79,7 @@ gpt2-family: $(READY)  ## Record GPT-2 medium and large, and the biases of all t
 
 HARNESS_TASKS := sample_choices like_arc like_mmlu like_commonsense_qa
 
-harness: .venv-harness  ## Run lm-evaluation-harness on our sample, for notebook 09 and its test
+harness: .venv-harness  ## Run lm-evaluation-harness on our sample, for the recipe in docs/choices.md and its test
 	rm -rf build/harness
 	$</bin/lm_eval --tasks $(HARNESS_TASKS) --include_path data/harness --model hf --device cpu \
 		--model_args pretrained=HuggingFaceTB/SmolLM2-135M,dtype=float32 \

@@ -29,6 +29,7 @@ Revision = Annotated[str | None, Option(help="The model's branch, tag or commit.
 Dtype = Annotated[str | None, Option(help="float32, the default, bfloat16 or float16.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. Default: a GPU if present.")]
 Chat = Annotated[bool, Option("--chat", help="Put the examples in the chat template, as turns.")]
+System = Annotated[str | None, Option(help="With --chat, a system prompt. \\n is a line break.")]
 BaseUrl = Annotated[str | None, Option(help="An OpenAI-compatible server: http://HOST:PORT/v1.")]
 ContentFree = Annotated[
     list[str] | None, Option(help="A content-free input, in place of the usual three. Repeatable.")
@@ -88,6 +89,7 @@ def run(
     dtype: Dtype = None,
     device: Device = None,
     chat: Chat = False,
+    system: System = None,
     base_url: BaseUrl = None,
     scheduler: Annotated[str | None, Option(help="A Dask cluster: tcp://HOST:8786.")] = None,
     shots: Annotated[str, Option(help="Numbers of examples, with commas: 0,4.")] = "4",
@@ -133,6 +135,7 @@ def run(
         dtype=dtype,
         device=device,
         chat=chat,
+        system=system and system.replace("\\n", "\n"),
         base_url=base_url,
         scheduler=scheduler,
         shots=_integers("--shots", shots),
@@ -174,6 +177,7 @@ def classify(
     dtype: Dtype = None,
     device: Device = None,
     chat: Chat = False,
+    system: System = None,
     base_url: BaseUrl = None,
     calibration: Calibration = "auto",
     class_prior: ClassPrior = None,
@@ -216,6 +220,7 @@ def diagnose(
     dtype: Dtype = None,
     device: Device = None,
     chat: Chat = False,
+    system: System = None,
     base_url: BaseUrl = None,
     calibration: Calibration = "auto",
     class_prior: ClassPrior = None,
@@ -234,7 +239,7 @@ def _job(flags: dict[str, Any]) -> "TableJob":
     from calibkit.own_data import TableJob
 
     given = {f.name: flags[f.name] for f in fields(TableJob) if flags.get(f.name) not in (None, ())}
-    for name in {"template", "instruction"} & given.keys():
+    for name in {"template", "instruction", "system"} & given.keys():
         given[name] = given[name].replace("\\n", "\n")  # a line break is hard to type in a shell
     return TableJob(**given)
 

@@ -70,5 +70,9 @@ def simulate(draws: int = DRAWS) -> pd.DataFrame:
     return pd.DataFrame(means).T.rename_axis("table")
 
 
-if __name__ == "__main__":
+def main() -> None:
     print((100 * simulate()).round(1).to_string())
+
+
+if __name__ == "__main__":
+    main()

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import pandas as pd
 
 from calibkit.choices.asking import Asker
+from calibkit.choices.columns import Columns
 from calibkit.choices.questions import Question, read_questions
 from calibkit.choices.rules import METHODS, answers
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, unknown
 from calibkit.experiments.design import listed
-from calibkit.files import PathLike
+from calibkit.files import PathLike, fingerprint
 from calibkit.models import Model, as_model
 
 USUAL = {"letter": ("none", "all_orders"), "text": ("none", "contextual")}
@@ -32,6 +33,7 @@ def choose(
     questions: pd.DataFrame | PathLike,
     model: Model | PathLike = DEFAULT_MODEL,
     *,
+    columns: Columns | None = None,
     by: str = "letter",
     calibration: str | Sequence[str] | None = None,
     template: str | None = None,
@@ -47,9 +49,13 @@ def choose(
     ----------
     questions : DataFrame, str or path
         A table with the column "question", then either "options" (a list) or the columns A, B and
-        so on, and perhaps "answer", which is the right letter. A question has 2 to 26 options.
+        so on, and perhaps "answer". MMLU, ARC and their like are read as they are published. A
+        question has 2 to 26 options, and is never rotated if a column "keep_order" marks it.
     model : model, str or path
         The result of `load_model`, or a name or folder to give it.
+    columns : dict, optional
+        The names of the columns of any other table: "question", "options" (one column of lists, or
+        a list of columns) and "answer". Any may be left out. They apply to `examples` too.
     by : {"letter", "text"}
         Show the options and score each one's letter, or else score each one's text.
     calibration : str or list of str, optional
@@ -71,9 +77,10 @@ def choose(
     -------
     DataFrame
         A row for each "question", by its row's label, and each method in "calibration". "predicted"
-        is a letter, and "proba" has a probability for each option, in the order given. "correct"
-        is missing where no answer was given. "consistent" says whether the same option won in every
-        order, and is missing where only one was asked. `compare` takes this table.
+        is a letter, and "proba" has a probability for each option, in the order given. Two
+        identical replies get "tie". "correct" is missing for a tie, and where no answer was given.
+        "consistent" says whether the same option won in every order, and is missing where only one
+        was asked. `compare` takes this table.
 
     Examples
     --------
@@ -87,18 +94,23 @@ def choose(
     if by not in METHODS:
         raise unknown("value of by,", by, METHODS)
     methods = listed(USUAL[by] if calibration is None else calibration)
-    for name in (one for one in methods or [None] if one not in METHODS[by]):
-        raise unknown(f"method by {by},", name, METHODS[by])
+    for name in methods or [None]:
+        if name not in METHODS[by]:
+            raise unknown(f"method by {by},", name, METHODS[by])
     judge = template == "judge"
     wording = TEMPLATES["judge"] if judge else TEMPLATES[by] if template is None else template
     if not isinstance(wording, str) or "{question}" not in wording:
         raise CalibkitError(f'The template must be "judge", or have {{question}}: {wording!r}.')
     wording = wording if "{label}" in wording else wording.rstrip(" ") + " {label}"
 
-    if not (asked := read_questions(questions)):
+    if not (asked := read_questions(questions, columns)):
         raise CalibkitError("The DataFrame has no rows, so give it some questions.")
     usual = JUDGE_EXAMPLES if judge else ()
-    shown = usual if examples is None else read_questions(examples)
+    shown = usual if examples is None else read_questions(examples, columns)
     loaded = as_model(model, chat=chat)
     scored = Asker(loaded, by, wording, shown).score(asked, methods, judge, progress)
-    return answers(scored, methods, by, loaded.name)
+    return answers(scored, methods, by, loaded.name).assign(
+        model_settings=", ".join(f"{name}={value}" for name, value in loaded.settings.items()),
+        template=wording,
+        examples=fingerprint([[one.text, one.options, one.right] for one in shown])[:8],
+    )

@@ -1,6 +1,7 @@
 """Write the prompts for multiple-choice questions, and score them."""
 
 from collections.abc import Collection, Sequence
+from itertools import product
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from scipy.special import logsumexp
 from tqdm import tqdm
 
+from calibkit.choices.conventions import TIE
 from calibkit.choices.questions import Question
 from calibkit.choices.rules import Scored, for_pride
 from calibkit.errors import CalibkitError, NoRoomError, counted, note_stream, some, warn
@@ -29,10 +31,10 @@ class Asker:
     def __init__(self, model: Model, by: str, template: str, examples: Sequence[Question]) -> None:
         self.model, self.by, self._bare = model, by, Prompt(template)
         self._space = "" if chat_of(model) or " {label}" not in template else " "
-        shown, self._shown = [], [(one.text, sorted(one.options)) for one in examples]
+        shown, self._examples = [], examples
         for one in examples:
-            if one.right is None:
-                raise CalibkitError(f"{one.where} is an example, so it needs an answer.")
+            if one.right is None or one.right == TIE:
+                raise CalibkitError(f"{one.where} is an example, so it needs one right answer.")
             shown.append((self._fields(one), self._answers(one)[one.right]))
         self.scorer = Scorer(model, Prompt(template, examples=shown))
 
@@ -40,10 +42,11 @@ class Asker:
         self, questions: Sequence[Question], methods: Collection[str], judge: bool, progress: bool
     ) -> list[Scored]:
         """Score all that the methods need."""
-        for one in (one for one in questions if (one.text, sorted(one.options)) in self._shown):
-            raise CalibkitError(f"{one.where} is also an example, which gives its answer away.")
+        for one, example in product(questions, self._examples):
+            if _gives_away(example, one):
+                raise CalibkitError(f"{one.where} is also an example, which gives its answer away.")
         # A judge weighs whole replies, which speak of their question and never of each other.
-        may_rotate = [judge or not one.refers_to_others() for one in questions]
+        may_rotate = [not q.keep_order and (judge or not q.refers_to_others()) for q in questions]
         turns = self._orders(questions, methods, may_rotate)
         wanted = {
             "log_probs": [
@@ -78,6 +81,7 @@ class Asker:
                 {name: rows[n][0] for name, rows in found.items()}
                 | {"per_character": np.array(list(map(len, one.options)))},
                 may_rotate[n],
+                *_likeness(one),
             )
             for n, one in enumerate(questions)
         ]
@@ -86,7 +90,11 @@ class Asker:
         self, questions: Sequence[Question], methods: Collection[str], may_rotate: list[bool]
     ) -> list[int]:
         """Decide in how many orders to ask each question."""
-        kept = [one.where for one, free in zip(questions, may_rotate, strict=True) if not free]
+        kept = [
+            one.where
+            for one, free in zip(questions, may_rotate, strict=True)
+            if not (free or one.keep_order)
+        ]
         if kept and (self.by == "text" or "all_orders" in methods or "pride" in methods):
             warn(
                 f'In {counted(len(kept), "question")}, an option such as "All of the above" speaks '
@@ -138,3 +146,18 @@ class Asker:
             )
         listed = "\n".join(f"{letter}. {option}" for letter, option in lettered.items())
         return lettered | {"question": one.text, "options": listed}
+
+
+def _gives_away(example: Question, one: Question) -> bool:
+    """Say whether an example is this question, apart from its spaces or its wrong options."""
+    (shown, its_options), (text, options) = example.without_spaces(), one.without_spaces()
+    could_be_right = options if one.right in (None, TIE) else [options[one.right or 0]]
+    same_options = sorted(its_options) == sorted(options)
+    return shown == text and (same_options or its_options[example.right or 0] in could_be_right)
+
+
+def _likeness(one: Question) -> tuple[str, list[int]]:
+    """Give a hash that the question's copies share, and for each option the first with its text."""
+    text, options = one.without_spaces()
+    exact = [option.strip() for option in one.options]
+    return fingerprint([text, sorted(options)]), list(map(exact.index, exact))

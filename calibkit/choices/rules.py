@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from calibkit.choices.conventions import TIE
 from calibkit.errors import counted, warn
 from calibkit.experiments.bootstrap import Array
 
@@ -31,6 +32,11 @@ class Scored(NamedTuple):
     """What "contextual" and "no_context" subtract, and what "per_character" divides by."""
 
     may_rotate: bool = True
+    content: str = ""
+    """A hash that its copies share, in any order of their options. By default it is `key`."""
+
+    twins: Sequence[int] = ()
+    """For each option, the first one that has its text."""
 
 
 def for_pride(rotatable: Sequence[Any]) -> Sequence[Any]:
@@ -80,18 +86,25 @@ def _row(one: Scored, method: str, baseline: Array, by: str) -> dict[str, Any]:
     by_option = np.array([np.roll(row, -places) for places, row in enumerate(scores)])
     final = by_option.mean(axis=0) if method == "all_orders" else by_option[0]
     winners = (scores.argmax(axis=1) - np.arange(len(scores))) % len(final)
-    by_order = "".join(LETTERS[option] for option in winners)
+    twins = np.array(one.twins or range(len(final)))
+    identical = twins.tolist() == [0, 0]  # between two identical replies, only the order decides
+    graded = one.right not in (None, TIE) and not identical
+    if graded:
+        twins[twins == twins[one.right]] = one.right
+    by_order = "".join(LETTERS[option] for option in (winners if identical else twins[winners]))
+    comparable = (len(winners) > 1 or by == "text") and not identical
     return {
         "question": one.label,
         "calibration": method,
-        "predicted": LETTERS[final.argmax()],
-        "proba": softmax(final),
-        "correct": None if one.right is None else final.argmax() == one.right,
-        "consistent": len(set(by_order)) == 1 if by_order[1:] or by == "text" else None,
-        "answer": None if one.right is None else LETTERS[one.right],
+        "predicted": "tie" if identical else LETTERS[final.argmax()],
+        "proba": np.array([0.5, 0.5]) if identical else softmax(final),
+        "correct": twins[final.argmax()] == one.right if graded else None,
+        "consistent": len(set(by_order)) == 1 if comparable else None,
+        "answer": None if one.right is None else "tie" if one.right == TIE else LETTERS[one.right],
         "by_order": by_order,
         "log_probs": one.log_probs,
         "baseline": baseline,
         "saw": "unlabelled texts" if method in ("batch", "pride") else "",
         "key": one.key,
+        "content": one.content or one.key,
     }

@@ -25,7 +25,7 @@ _CHOICES = {
     "metric": ("accuracy", "macro_f1", "ece"),
     "statistic": STATISTICS,
 }
-_SAME_FOR_ALL_TASKS = ("revision", "dtype", "chat", "server", "design")
+_SAME_FOR_ALL_TASKS = ("revision", "dtype", "chat", "system", "server", "design")
 _LEAST_WEIGHT = 1e-9
 """No weight is quite 0, since a run may have only rows that a resample leaves out."""
 

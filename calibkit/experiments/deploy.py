@@ -65,11 +65,12 @@ def _model_of(run: Run, given: Model | PathLike | None) -> Model:
                 f"This run used the server {run.server}. Give the model from load_model as `model`."
             )
         options: Any = {"revision": run.revision, "dtype": run.dtype}
-        given = load_model(given or run.model, **options)
+        given = load_model(given or run.model, chat="chat" in run, system=run.system, **options)
     model = as_model(given, chat="chat" in run)
-    if model.name != run.model or any(run.get(k) != one for k, one in model.settings.items()):
+    settings = {"system": None, **model.settings}
+    if model.name != run.model or any(run.get(key) != one for key, one in settings.items()):
         raise CalibkitError(
-            f"This run used {run.model}, and the model given has another name, revision, precision "
-            "or chat template. Leave `model` out, or repeat the sweep with this one."
+            f"This run used {run.model}, and the model given has another name, revision, "
+            "precision, chat template or system prompt. Leave `model` out, or repeat the sweep."
         )
     return model

@@ -60,7 +60,7 @@ def partners(runs: pd.DataFrame, by: str, baseline: str) -> list[int]:
 def _traits(runs: pd.DataFrame, by: str) -> pd.DataFrame:
     """Give all that two partners must share, from the coarsest trait to the finest."""
     records: list[Run] = list(runs["record"])
-    loaded = [[run.revision, run.dtype, "chat" in run, run.server] for run in records]
+    loaded = [[run.revision, run.dtype, "chat" in run, run.system, run.server] for run in records]
     traits = {
         "task": runs["task"],
         "model": zip(runs["model"], loaded, strict=True),

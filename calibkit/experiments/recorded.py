@@ -33,7 +33,7 @@ _QUICK = (
     'test rows unless you say. For all that you asked for, make the size "full". In a lesson, '
     "that is SIZE in the first cell."
 )
-_LOADING = ("revision", "dtype", "device", "chat", "base_url")
+_LOADING = ("revision", "dtype", "device", "chat", "system", "base_url")
 
 
 def experiment(
@@ -80,7 +80,7 @@ def experiment(
     if isinstance(model, str | os.PathLike):
         name = os.fspath(model)
         settings = {"revision": PINNED.get(name), "dtype": "float32"}
-        settings |= {key: value for key, value in loading.items() if value}
+        settings |= {key: value for key, value in loading.items() if value not in (None, False)}
     else:
         model = as_model(model, **loading) if loading else model
         name, settings, loading = model.name, dict(model.settings), {}
@@ -156,7 +156,9 @@ def _find(
         run
         for run in _read(sorted(data_path("results", _slug(name)).glob("*.jsonl")))
         if (run.task, run.model, "chat" in run) == (given, name, "chat" in settings)
-        and all(run.get(key) == settings.get(key) for key in ("revision", "dtype", "server"))
+        and all(
+            run.get(key) == settings.get(key) for key in ("revision", "dtype", "system", "server")
+        )
         and sources.get(run.setting) == source
     ]
     task = plan.prepare(outline_task(str(given), [run.format for run in runs]))

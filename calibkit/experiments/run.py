@@ -58,6 +58,7 @@ class Run(Mapping[str, Any], BaseModel):
     revision: str | None
     dtype: str | None
     server: str | None = None
+    system: str | None = None
     task: str
     template: str | None
     instruction: str | None
@@ -97,6 +98,7 @@ class Run(Mapping[str, Any], BaseModel):
             "revision": self.revision,
             "dtype": self.dtype,
             "chat": "chat" in self,
+            "system": self.system,
             "server": self.server,
             "design": self.design,
             "content_free": str(self.content_free_inputs),

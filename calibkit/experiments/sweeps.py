@@ -30,6 +30,7 @@ def sweep(
     dtype: str | None = None,
     device: str | None = None,
     chat: bool = False,
+    system: str | None = None,
     base_url: str | None = None,
     scheduler: str | None = None,
     shots: int | Iterable[int] = 4,
@@ -53,7 +54,7 @@ def sweep(
     ----------
     task : Task, str or list
         Tasks, their names or their files. "all" is the paper's eleven.
-    model, revision, dtype, device, chat, base_url
+    model, revision, dtype, device, chat, system, base_url
         A loaded model, or what to give `load_model`.
     scheduler : str, optional
         The address of a Dask cluster to run on.
@@ -119,7 +120,7 @@ def sweep(
     with ExitStack() as stack:
         file = None if out is None else stack.enter_context(ResultsFile(out))
         call = stack.enter_context(
-            _workers(scheduler, partial(as_model, model, chat=chat, **options))
+            _workers(scheduler, partial(as_model, model, chat=chat, system=system, **options))
         )
         (jobs,) = call([partial(_plan, design, tasks, comparison, progress)])
         stored, said = dict(file.runs) if file else {}, set()

@@ -3,7 +3,7 @@
 import os
 import re
 from functools import lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from calibkit.defaults import DEFAULT_MODEL
 from calibkit.errors import CalibkitError, unknown
@@ -16,6 +16,9 @@ from calibkit.models.protocol import (
     require_generation,
     reveals_states,
 )
+
+if TYPE_CHECKING:
+    from calibkit.models.local.model import LocalModel
 
 __all__ = [
     "PINNED",
@@ -51,6 +54,7 @@ def load_model(
     dtype: str | None = None,
     device: str | None = None,
     chat: bool = False,
+    system: str | None = None,
     base_url: str | None = None,
 ) -> Model:
     """Load a causal language model from the Hugging Face Hub, a folder or a server.
@@ -72,6 +76,9 @@ def load_model(
         Use the model's chat template. In ``log_probs``, a string is then one turn of the user's, a
         list of messages is a conversation, and a continuation starts the reply. The estimators
         and sweeps turn a prompt's examples into turns.
+    system : str, optional
+        A system prompt that opens every conversation, in place of the template's own. It is a part
+        of the model, so runs, cached scores and saved estimators keep it.
     base_url : str, optional
         The address of an OpenAI-compatible server, which then does the scoring.
 
@@ -88,12 +95,14 @@ def load_model(
     True
     """
     name = os.fspath(name)
+    if system is not None and not (chat and isinstance(system, str)):
+        raise CalibkitError("A system prompt is a string, and needs chat=True or --chat too.")
     if base_url is not None:
         if dtype or device:
             raise CalibkitError("A server chooses its own device and dtype. Leave them out.")
         from calibkit.models.served import ServedModel
 
-        return ServedModel(name, base_url, revision, chat)
+        return ServedModel(name, base_url, revision, chat, system)
     if "," in name and not os.path.exists(name):
         raise CalibkitError(
             f"Name one model, not {name!r}. To compare several, run each into one results file."
@@ -109,7 +118,7 @@ def load_model(
     # A folder's revision is a hash of its files. A saved estimator asks for the one it knew.
     if re.fullmatch("[0-9a-f]{20}", revision or "") and not commit:
         _check_unchanged(name, "other weights or settings", revision, model.settings["revision"])
-    return as_model(model, chat=chat)
+    return model.as_chat(system) if chat else model
 
 
 def description_of(model: Any) -> Any:
@@ -121,7 +130,7 @@ def load_described(described: Any) -> Any:
     """Load the model that `description_of` described, and refuse it if it has changed since."""
     if not isinstance(described, dict):
         return described
-    options = {key: described.get(key) for key in ("revision", "dtype", "base_url")}
+    options = {key: described.get(key) for key in ("revision", "dtype", "system", "base_url")}
     model: Any = load_model(described["name"], chat=bool(described.get("chat")), **options)
     if "base_url" in described:
         model.expect(described["reply"])
@@ -139,7 +148,7 @@ def _check_unchanged(name: str, what: str, then: str | None, now: str) -> None:
 
 
 @lru_cache(maxsize=1)
-def _load(name: str, revision: str | None, dtype: str, device: str, stamp: object) -> Model:
+def _load(name: str, revision: str | None, dtype: str, device: str, stamp: object) -> "LocalModel":
     """Load a local model. `stamp` changes with a folder's files, so a new save is loaded anew."""
     from calibkit.models.local.hub import read_model
 

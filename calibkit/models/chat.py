@@ -116,6 +116,23 @@ def as_turns(context: Any) -> Turns:
     return [dict(turn) for turn in turns]
 
 
+def with_system(system: str | None, turns: Turns) -> Turns:
+    """Open a conversation with the model's system prompt, if it has one."""
+    if system is None:
+        return turns
+    if turns[0]["role"] == "system":
+        raise CalibkitError("The model has a system prompt, so leave out the conversation's own.")
+    return [{"role": "system", "content": system}, *turns]
+
+
+def check_system(name: str, write: Callable[[Turns], str]) -> None:
+    """Refuse a template that would leave a system prompt out."""
+    if "SYSTEM PROMPT" not in write(with_system("SYSTEM PROMPT", SAMPLE)):
+        raise CalibkitError(
+            f"The chat template of {name} has no system turn. Give those words as the instruction."
+        )
+
+
 def split_reply(turns: Turns) -> tuple[Turns, str]:
     """Give the finished turns, and the words with which the assistant has begun its reply."""
     if turns[-1]["role"] == "assistant":

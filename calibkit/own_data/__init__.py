@@ -47,7 +47,7 @@ class TableJob(Options):
         As in `FewShotClassifier`, but `calibration` is "auto". The template may name columns.
     seed : int
         Decides which examples and rows are drawn.
-    model, revision, dtype, device, chat, base_url
+    model, revision, dtype, device, chat, system, base_url
         A loaded model, or what to give `load_model`.
     accept_edits : bool
         An output that comes back is refused if `predicted`, `final` or a label was changed. This

@@ -47,6 +47,7 @@ class Options:
     dtype: str | None = None
     device: str | None = None
     chat: bool = False
+    system: str | None = None
     base_url: str | None = None
     calibration: Calibration = "auto"
     class_prior: ClassPrior | None = None

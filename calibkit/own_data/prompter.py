@@ -34,7 +34,7 @@ class Prompter:
     @cached_property
     def model(self) -> Any:
         """The model, behind the cache that lets a job resume."""
-        names = ("revision", "dtype", "device", "chat", "base_url")
+        names = ("revision", "dtype", "device", "chat", "system", "base_url")
         model = as_model(self.options.model, **{n: getattr(self.options, n) for n in names})
         self.method.check_states(reveals_states(model))
         return CachedModel(model, on_disk=True)

@@ -92,7 +92,8 @@ def _further_headings(rows: Rows) -> int:
 
 def _heads_again(first: Sequence[str], row: Sequence[str], rest: Rows) -> bool:
     """Say whether a row repeats some of the header's names, and words the others differently."""
-    same = [a for a, b in zip(first, row, strict=False) if a == b and a.strip()]
+    # A letter or a digit is no sign of that: the options of a question may be A, B and C.
+    same = [a for a, b in zip(first, row, strict=False) if a == b and len(a.strip()) > 1]
     return len(same) > 1 and row != first and all(is_header(one, rest) for one in (first, row))
 
 

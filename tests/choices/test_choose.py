@@ -202,7 +202,10 @@ def test_a_question_too_long_for_the_window_is_refused_before_any_is_scored(tmp_
         ({"template": "{question}"}, "row 'w' has the options A, B, but the template shows none"),
         ({"template": "{question} {A} {B}"}, "row 'x' has the options A, B, C, but .* shows A, B"),
         ({"template": "{question} {options}", "by": "text"}, 'with by="text" it has neither'),
-        ({"examples": EXAMPLES.drop(columns="answer")}, "is an example, so it needs an answer"),
+        (
+            {"examples": EXAMPLES.drop(columns="answer")},
+            "is an example, so it needs one right answer",
+        ),
         ({"examples": QUESTIONS[1:2]}, "row 'x' is also an example"),
     ],
 )
@@ -211,8 +214,65 @@ def test_a_mistake_in_the_arguments_is_named(tiny, options, message):
         ask(QUESTIONS, tiny, **options)
 
 
+def test_an_example_is_its_question_whatever_its_spaces_and_wrong_options(tiny):
+    asked = pd.DataFrame({"question": ["What is  it?"], "A": "a cat", "B": "dog", "answer": "A"})
+    same = asked.assign(question="What is it ?", A="hen", B="a  cat", answer="B")
+    for questions in (asked, asked.drop(columns="answer")):
+        with pytest.raises(CalibkitError, match="row 0 is also an example"):
+            ask(questions, tiny, examples=same)
+    assert len(ask(asked, tiny, examples=same.assign(B="cow")))  # a stem that many questions share
+
+
+def test_a_tie_counts_in_no_accuracy_and_is_counted(tiny):
+    pairs = pd.DataFrame({"question": [*"wxyz"], "A": "good", "B": ["bad"] * 3 + ["good"]})
+    table = ask(pairs.assign(answer=["A", "B", "tie", "A"]), tiny, template="judge")
+    assert list(table["correct"].isna()) == [False] * 4 + [True] * 4
+    assert list(table["predicted"] == "tie") == [False] * 6 + [True] * 2
+    found = compare(table).set_index("calibration")
+    assert found[["questions", "ties"]].to_numpy().tolist() == [[2, 2]] * 2
+    assert found["mean"]["none"] == table["correct"][:4:2].mean()
+
+
+@pytest.mark.filterwarnings("ignore:.*an option stands twice")
+@pytest.mark.parametrize("by", ["letter", "text"])
+def test_the_twin_of_the_right_option_is_right(tiny, by):
+    table = pd.DataFrame({"question": "Hm?", "options": [["good"] * 3] * 3, "answer": [*"ABC"]})
+    found = ask(table, tiny, by=by)
+    assert found["correct"].all() and found["consistent"].all()
+    assert list(found["by_order"].str[0]) == list(found["answer"])
+
+
+def test_compare_keeps_other_templates_examples_and_weights_apart(tiny, talker):
+    base = ask(QUESTIONS, talker, calibration="none")
+    for other in (
+        ask(QUESTIONS, talker, template="{question}\n{options}\nSo:"),
+        ask(QUESTIONS, talker, examples=EXAMPLES),
+        ask(QUESTIONS, load_model(talker, dtype="bfloat16")),
+        ask(QUESTIONS, talker, chat=True),
+    ):
+        with pytest.raises(CalibkitError, match="has no answer to the question"):
+            compare(pd.concat([base, other.query("calibration != 'none'")]))
+        apart = compare(pd.concat([base, other]))
+        assert list(apart["difference"][1:]) == list(compare(other)["difference"])
+    named = pd.concat([base, other.query("calibration == 'none'").assign(model="chat")])
+    assert len(compare(named, "chat", by="model")) == 2
+
+
+def test_copies_of_a_question_do_not_narrow_the_interval(tiny):
+    table = pd.DataFrame({"question": [f"{n}?" for n in range(20)], "A": "x", "B": "y"})
+    table["answer"] = [*"AB"] * 10
+    swapped = table.assign(A="y", B="x", answer=[*"BA"] * 10, question=table["question"] + " ")
+    once, copies, both = (
+        compare(ask(pd.concat(parts, ignore_index=True), tiny, by="text"))
+        for parts in ([table], [table] * 10, [table, swapped])
+    )
+    pd.testing.assert_frame_equal(once, copies)
+    pd.testing.assert_frame_equal(once, both)
+
+
 def marks(correct, calibration="none", **more):
-    rows = {"question": range(len(correct)), "key": "", "correct": correct, "consistent": True}
+    rows = {"question": range(len(correct)), "key": "", "correct": correct}
+    rows |= {"content": rows["question"], "consistent": True}
     same = {"model": "m", "format": "letter", "calibration": calibration, "saw": ""}
     return pd.DataFrame(rows | same | more)
 

@@ -1,5 +1,6 @@
-"""Notebook 09's functions, against lm-evaluation-harness, the recordings and hand calculations."""
+"""Notebook 09 and the manual's recipes, against lm-evaluation-harness and the recordings."""
 
+import contextlib
 import json
 import re
 from types import SimpleNamespace
@@ -28,6 +29,15 @@ def lesson():
     return SimpleNamespace(**names)
 
 
+@pytest.fixture(scope="module")
+def recipes():
+    page = (ROOT / "docs/choices.md").read_text("utf-8").partition("## If you have the scores")[2]
+    names = {}
+    with contextlib.chdir(ROOT):
+        exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)), names)
+    return SimpleNamespace(**names)
+
+
 def recorded(name):
     return json.loads(data_path("results", name, "choices.json").read_text())
 
@@ -46,9 +56,9 @@ def test_the_rules_for_an_options_text_are_those_of_lm_evaluation_harness(smol):
     assert len({tuple(log[metric]) for metric in names.values()}) == 3  # the rows tell them apart
 
 
-def test_logs_like_those_of_stock_tasks_are_read_rightly(lesson, smol, tmp_path):
+def test_logs_like_those_of_stock_tasks_are_read_rightly(recipes, smol, tmp_path):
     def said(task):
-        return lesson.calibrate_log(data_path("harness", f"{task}.jsonl"))
+        return recipes.calibrate_log(data_path("harness", f"{task}.jsonl"))
 
     table = choose(data_path("samples", "choices.csv"), smol, calibration=["none", "batch"])
     counts = table.groupby("calibration")["correct"].sum()
@@ -62,7 +72,7 @@ def test_logs_like_those_of_stock_tasks_are_read_rightly(lesson, smol, tmp_path)
     theirs = pd.read_json(HARNESS, lines=True)["acc_mutual_info"].sum()
     assert said("sample_choices").endswith(f"and {theirs} with no_context.")
     log.assign(target=1).to_json(tmp_path / "log.jsonl", orient="records", lines=True)
-    assert "cannot grade it" in lesson.calibrate_log(tmp_path / "log.jsonl")
+    assert "cannot grade it" in recipes.calibrate_log(tmp_path / "log.jsonl")
 
 
 def test_another_tools_file_is_not_taken_for_damaged_results():
@@ -96,20 +106,20 @@ def test_both_models_have_the_same_rows_and_none_of_them_chose_a_prompt(mirror):
         assert part == "llmbar" or not tuning & set(small[part]["rows"])
 
 
-def test_two_listed_tokens_with_one_text_add_up(lesson):
+def test_two_listed_tokens_with_one_text_add_up(recipes):
     top = [{"token": t, "logprob": np.log(p)} for t, p in (("A", 0.8), ("B", 0.15), ("A", 0.01))]
-    low, high = lesson.bounds(top, [*"ABC"])
+    low, high = recipes.bounds(top, [*"ABC"])
     assert list(low) == pytest.approx([0.81, 0.15, 0]) and high["C"] == pytest.approx(0.01)
 
 
-def test_a_label_that_an_api_leaves_out_never_decides_an_answer_unseen(lesson):
+def test_a_label_that_an_api_leaves_out_never_decides_an_answer_unseen(recipes):
     random, labels, outcomes = np.random.RandomState(0), [*"ABC"], []
     for p, p_cf in random.dirichlet([1, 1, 1, 0.3, 0.3], (300, 2)):
         tops = [
             [{"token": "ABCxy"[n], "logprob": np.log(row[n])} for n in np.argsort(-row)[:3]]
             for row in (p, p_cf)
         ]
-        outcomes.append(lesson.api_answer(*tops, labels))
+        outcomes.append(recipes.api_answer(*tops, labels))
         assert outcomes[-1] in ("undecided", labels[(p / p_cf)[:3].argmax()])
     assert 50 < outcomes.count("undecided") < 250
 
@@ -129,10 +139,10 @@ def test_the_readmes_line_has_the_recorded_accuracies(lesson):
 
 
 @pytest.mark.parametrize("task", ["like_arc", "like_mmlu", "sample_choices"])
-def test_a_log_without_the_metric_acc_is_read_as_one_with_it(lesson, task, tmp_path):
+def test_a_log_without_the_metric_acc_is_read_as_one_with_it(recipes, task, tmp_path):
     path = data_path("harness", f"{task}.jsonl")
     log = pd.read_json(path, lines=True, dtype={"target": str})
     log = log.assign(acc_norm=log.get("acc_norm", log["acc"]))  # letters are equally long
     log.drop(columns="acc").to_json(tmp_path / "log.jsonl", orient="records", lines=True)
-    said = lesson.calibrate_log(tmp_path / "log.jsonl")
-    assert said == lesson.calibrate_log(path) and said.startswith(f"{log['acc'].sum():.0f} of")
+    said = recipes.calibrate_log(tmp_path / "log.jsonl")
+    assert said == recipes.calibrate_log(path) and said.startswith(f"{log['acc'].sum():.0f} of")

@@ -649,3 +649,18 @@ def test_nothing_that_was_cached_before_replies_were_checked_is_used(oracle):
         for scorer in (model, CachedModel(model, on_disk=True)):
             found = scorer.log_probs(["a"], [" good"])
             np.testing.assert_allclose(found, oracle.log_probs(["a"], [" good"]), atol=1e-4)
+
+
+def test_a_server_gets_the_system_prompt_with_every_conversation(llama, gpt2):
+    model = load_model("gpt2", base_url=llama, chat=True, system="Be brief.")
+    expected = gpt2.log_probs(["system: Be brief.\nuser:\nFun.\nassistant:"], [" good", " bad"])
+    for twin in (model, pickle.loads(pickle.dumps(model))):
+        np.testing.assert_allclose(twin.log_probs(["Fun."], ["good", "bad"]), expected, atol=0.02)
+
+    server = StandIn(None, fault=lambda *_: chat_reply("good", "bad"))
+    with server.serving() as address:
+        for system in ("Be brief.", "Be kind."):
+            model = load_model("m", base_url=address, chat=True, system=system)
+            CachedModel(model, on_disk=True).log_probs(["Fun."], ["good", "bad"])
+            turns = [{"role": "system", "content": system}, {"role": "user", "content": "Fun."}]
+            assert turns in [body.get("messages") for body in server.bodies]

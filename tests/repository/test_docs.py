@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import shutil
@@ -8,8 +9,11 @@ from itertools import dropwhile
 import pytest
 import typer
 
+import calibkit
 from calibkit import cli, load_task, read_table
 from calibkit.tables import write_table
+from calibkit.tasks.download import fetch
+from scripts.multiple_choice import COMMONSENSE_QA
 from tests.parts import ROOT, save_tiny
 
 PAGES = ["interface", "comparing", "choices", "own-data", "methods", "models", "development"]
@@ -17,11 +21,21 @@ PAGES = ["interface", "comparing", "choices", "own-data", "methods", "models", "
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
 def test_a_pages_python_runs(page, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "data/samples", tmp_path / "data/samples")
+    for folder in ("data/samples", "data/harness"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"))
     assert blocks
     exec("\n".join(blocks), {})
+
+
+def test_the_readmes_call_reads_the_start_of_the_published_file(mirror, tmp_path, monkeypatch):
+    published = fetch(*COMMONSENSE_QA).read_bytes().splitlines(keepends=True)
+    (tmp_path / "dev_rand_split.jsonl").write_bytes(b"".join(published[:5]))
+    monkeypatch.chdir(tmp_path)
+    (call,) = re.findall(r"`(calibkit\.choose\(.*?)`", all_pages()[ROOT / "README.md"])
+    answers = eval(call, {"calibkit": calibkit}).query("calibration == 'none'")
+    assert list(answers["answer"]) == [json.loads(line)["answerKey"] for line in published[:5]]
 
 
 def all_pages():

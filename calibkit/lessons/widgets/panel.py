@@ -182,4 +182,5 @@ def model_options(model: Model) -> dict[str, Any]:
     options["dtype"] = settings.get("dtype", "").replace("float32", "")
     if PINNED.get(model.name, settings.get("revision")) != settings.get("revision"):
         options["revision"] = settings["revision"]
-    return {name: value for name, value in options.items() if value}
+    system = {name: value for name, value in settings.items() if name == "system"}  # even if empty
+    return {name: value for name, value in options.items() if value} | system

@@ -64,19 +64,22 @@ class LocalModel:
         return self  # scikit-learn's clone copies every parameter
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(self.load_again, chat=bool(self.chat)), ()
+        return partial(
+            self.load_again, chat=bool(self.chat), system=self.settings.get("system")
+        ), ()
 
     def describe(self) -> dict[str, Any]:
         """Describe the model in plain values, from which `load_described` loads it again."""
         return {"name": self.name, **self.settings}
 
-    def as_chat(self) -> Self:
+    def as_chat(self, system: str | None = None) -> Self:
         """Give a model with the same weights that reads conversations."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), encoder=Encoder(self.name, self.tokenizer, chat=True))
-        twin.chat = chat = read_chat(self.name, self.tokenizer, twin.encoder)
+        twin.chat = chat = read_chat(self.name, self.tokenizer, twin.encoder, system)
         template = [self.tokenizer.chat_template, chat.render(SAMPLE)]
         twin.settings = {**self._loaded_as, "chat": fingerprint(template)}
+        twin.settings |= {} if system is None else {"system": system}
         if (chat.end or "").strip():
             twin._ends = self._ends | set(twin.encoder.encode([chat.end or ""])[0][-1:])
         return twin

@@ -17,8 +17,10 @@ from calibkit.models.chat import (
     Chat,
     Rendered,
     begin_reply,
+    check_system,
     find_opening,
     split_reply,
+    with_system,
 )
 from calibkit.prompts import Turns
 
@@ -178,7 +180,7 @@ class Encoder:
         return self._nothing
 
 
-def read_chat(name: str, tokenizer: Any, encoder: Encoder) -> Chat:
+def read_chat(name: str, tokenizer: Any, encoder: Encoder, system: str | None) -> Chat:
     """Learn from a sample exchange what the template puts around an answer."""
     if not tokenizer.chat_template:
         raise CalibkitError(
@@ -194,8 +196,11 @@ def read_chat(name: str, tokenizer: Any, encoder: Encoder) -> Chat:
     after = finish({"role": "assistant", "content": "ANSWER"}).rpartition("ANSWER")[2]
     end = encoder.decode(encoder.encode([after or "\n"])[0][:1])
 
+    if system is not None:
+        check_system(name, partial(write, variables=NO_THINKING))
+
     def render(turns: Turns) -> Rendered:
-        finished, words = split_reply(turns)
+        finished, words = split_reply(with_system(system, turns))
         return begin_reply(write(finished, NO_THINKING), opening, encoder.escape(words))
 
     return Chat(render, opening.lead, end)
@@ -220,5 +225,6 @@ def _write(
         return str(tokenizer.apply_chat_template(safe, tokenize=False, **options, **fixed))
     except jinja2.TemplateError as error:
         raise CalibkitError(
-            f"The chat template of {name} refuses these turns ({error}). Leave chat out."
+            f"The chat template of {name} refuses these turns ({error}). Leave out any system "
+            "prompt, or else chat."
         ) from error

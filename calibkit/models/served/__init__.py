@@ -13,7 +13,7 @@ import numpy as np
 from calibkit.calibration import Scores
 from calibkit.errors import CalibkitError, warn
 from calibkit.files import fingerprint
-from calibkit.models.chat import NO_THINKING, Chat, Rendered
+from calibkit.models.chat import NO_THINKING, Chat, Rendered, with_system
 from calibkit.models.protocol import as_contexts, as_strings
 from calibkit.models.served.client import REPLIES_VERSION, Client, Json
 from calibkit.models.served.routes import ONLY_WITH_LOG_PROBS, Routes
@@ -29,8 +29,8 @@ SHORT_PROMPT = 200
 _CONTROL = re.compile(r"<\|[^|\s]+\|>|</?s>|<[be]os>|<(start|end)_of_turn>|\[/?INST\]")
 
 
-def _as_json(turns: Turns) -> Rendered:
-    return Rendered(json.dumps(turns, ensure_ascii=False))
+def _as_json(system: str | None, turns: Turns) -> Rendered:
+    return Rendered(json.dumps(with_system(system, turns), ensure_ascii=False))
 
 
 class ServedModel:
@@ -38,9 +38,12 @@ class ServedModel:
 
     scores_version = REPLIES_VERSION
 
-    def __init__(self, name: str, base_url: str, revision: str | None, chat: bool) -> None:
+    def __init__(
+        self, name: str, base_url: str, revision: str | None, chat: bool, system: str | None = None
+    ) -> None:
         self.name, self._server, self._revision = name, Client(base_url), revision
-        self.chat = Chat(_as_json, "", None) if chat else None
+        self.chat = Chat(partial(_as_json, system), "", None) if chat else None
+        self._system = {} if system is None else {"system": system}
         self._reply: Reply = {}
         self._expected: Reply = {}
         self.begin_job()
@@ -52,7 +55,8 @@ class ServedModel:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ServedModel, (self.name, self._server.url, self._revision, bool(self.chat))  # no key
+        where = self.name, self._server.url, self._revision  # and no key
+        return ServedModel, (*where, bool(self.chat), *self._system.values())
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
@@ -63,7 +67,7 @@ class ServedModel:
     def describe(self) -> dict[str, Any]:
         """Describe the model in plain values, with its reply to a fixed request, but no key."""
         where = {"name": self.name, "base_url": self._server.url, "revision": self._revision}
-        return where | {"chat": bool(self.chat), "reply": self._reply}
+        return where | {"chat": bool(self.chat), "reply": self._reply} | self._system
 
     def expect(self, reply: Reply) -> None:
         """Refuse to score unless the server still gives this reply to the fixed request."""
@@ -109,7 +113,7 @@ class ServedModel:
     @property
     def _stated(self) -> dict[str, str]:
         found = {"revision": self._revision or fingerprint(self._card), "server": self._server.url}
-        return found | ({"chat": "the server's"} if self.chat else {})
+        return found | ({"chat": "the server's"} if self.chat else {}) | self._system
 
     @cached_property
     def _witness(self) -> Witness:
@@ -213,8 +217,7 @@ class ServedModel:
         most = tuple(map(max, zip(self._most_checked, *sizes.values(), strict=True)))
         records = [n for n in range(3) if most[n] > self._most_checked[n]]
         for context in {next(c for c in sizes if sizes[c][n] == most[n]) for n in records}:
-            opening = '"content": "' if self.chat else ""
-            longer = context.replace(opening, opening + "One more sentence comes first. ", 1)
+            longer = self._lengthened(context)
             if (length(longer) or 0) <= sizes[context][2]:
                 self._witness.discard()
                 self.begin_job()
@@ -224,6 +227,16 @@ class ServedModel:
                     "OLLAMA_CONTEXT_LENGTH), or show fewer examples with shots= or --shots."
                 )
         self._most_checked = most
+
+    def _lengthened(self, context: str) -> str:
+        """Add a sentence where a server would cut first, which is after any system prompt."""
+        sentence = "One more sentence comes first. "
+        if not self.chat:
+            return sentence + context
+        turns = json.loads(context)
+        first = next((turn for turn in turns if turn["role"] != "system"), turns[0])
+        first["content"] = sentence + first["content"]
+        return json.dumps(turns)
 
     def _each(self, work: Callable[[str], Any], texts: Sequence[str]) -> list[Any]:
         pool = ThreadPoolExecutor(self._server.requests)

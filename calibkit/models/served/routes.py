@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from calibkit.models.chat import (
     Opening,
     after_lead,
     begin_reply,
+    check_system,
     find_opening,
     split_reply,
 )
@@ -56,6 +57,7 @@ class Routes:
         # Some servers report probabilities after the sampling settings, so make those neutral.
         self._base = {"model": name, "max_tokens": 1, "temperature": 1, "top_p": 1}
         self._refused: set[int] = set()
+        self._check_system = cache(partial(check_system, server.url, self._apply_template))
 
     def tokenize(self, text: str) -> list[int] | None:
         """llama.cpp reads `content`, and vLLM `prompt`."""
@@ -110,6 +112,8 @@ class Routes:
         """Give where each label's tokens start, and the tokens of the context with each label."""
         if self.chat:  # the server renders the conversation, and then it is a plain prompt
             finished, words = split_reply(json.loads(context))
+            if finished[0]["role"] == "system":
+                self._check_system()
             context = begin_reply(self._apply_template(finished), self._opening, words)
             labels = labels if words else after_lead(self._opening.lead, labels)
         given, *wholes = (

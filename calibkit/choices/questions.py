@@ -79,7 +79,7 @@ def read_questions(source: PathLike | pd.DataFrame, given: Columns | None = None
 
     answers = table.texts(columns["answer"][0]) if columns["answer"] else [""] * len(texts)
     remedy = f"If that is the wrong column, name another or None in {example(table, columns)}."
-    right = right_options(answers, options, _own_labels(table, first), places, remedy)
+    right = right_options(answers, options, _own_labels(table, first, places), places, remedy)
     fields = labels, places, texts, map(list, options), right, _keep_order(table, places)
     questions = list(map(Question, *fields))
     if twice := [
@@ -106,12 +106,16 @@ def _checked(where: str, text: str, given: Sequence[str]) -> list[str]:
     return options
 
 
-def _own_labels(table: Table, options: int) -> Options:
+def _own_labels(table: Table, column: int, places: list[str]) -> Options:
     """Give the labels that stand beside the options' texts, as in ARC, where some are digits."""
-    name = table.header[options].removesuffix(".text") + ".label"
-    return (
-        list(map(as_list, table.column(table.header.index(name)))) if name in table.header else []
-    )
+    name = table.header[column].removesuffix(".text") + ".label"
+    if name not in table.header:
+        return []
+    labels = list(map(as_list, table.column(table.header.index(name))))
+    for where, own, cell in zip(places, labels, table.column(column), strict=True):
+        if len(own) != len(as_list(cell)):
+            raise CalibkitError(f"{where} needs one label and one text for each option.")
+    return labels
 
 
 def _keep_order(table: Table, places: list[str]) -> list[bool]:

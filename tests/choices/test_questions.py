@@ -104,6 +104,13 @@ def test_a_benchmark_is_read_as_it_is_published(shape, tmp_path):
         assert read(tmp_path / "q.csv") == TWO
 
 
+def test_an_option_with_a_label_and_no_text_does_not_shift_the_others(tmp_path):
+    row = SHAPES["ARC"](*TWO[0])
+    del row["question"]["choices"][0]["text"]
+    with pytest.raises(CalibkitError, match="1 needs one label and one text"):
+        read(saved(tmp_path, "q.jsonl", [row]))
+
+
 def test_mmlus_file_has_no_header_and_another_such_file_takes_numbers(tmp_path):
     lines = [[text, *options, "ABC"[right]] for text, options, right in TWO]
     assert read(saved(tmp_path, "q.csv", "\n".join(map(",".join, lines)))) == TWO

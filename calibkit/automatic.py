@@ -78,10 +78,7 @@ class Plan:
         labels = shots + len(self.further)
         line = f"auto chose probe, to learn from {labels:,} labels ({shots} in the prompt)"
         if not self.further:
-            line = (
-                "auto chose contextual calibration, because no label lies beyond the prompt's "
-                f"{shots}"
-            )
+            line = "auto chose contextual calibration, as there is no label besides the prompt's"
         elif not self.scorer.has_states:
             line = (
                 f"auto chose to learn from the label scores of {labels:,} labelled rows "

@@ -54,8 +54,9 @@ def choose(
     model : model, str or path
         The result of `load_model`, or a name or folder to give it.
     columns : dict, optional
-        The names of the columns of any other table: "question", "options" (one column of lists, or
-        a list of columns) and "answer". Any may be left out. They apply to `examples` too.
+        The names of the columns of any other table: "question" (a list of columns is joined),
+        "options" (one column of lists, or a list of columns) and "answer". Any may be left out.
+        They apply to `examples` too.
     by : {"letter", "text"}
         Show the options and score each one's letter, or else score each one's text.
     calibration : str or list of str, optional

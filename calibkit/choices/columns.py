@@ -11,13 +11,14 @@ from typing import Any
 
 import pandas as pd
 
+from calibkit.choices.conventions import as_list
 from calibkit.errors import CalibkitError, some, unknown, warn
 from calibkit.experiments.design import listed
 from calibkit.files import PathLike
 from calibkit.tables.table import Table
 
 Columns = Mapping[str, Any]
-"""For "question", "options" and "answer", a column's name or number. Options may have several."""
+"""For "question", "options" and "answer", a column's name or number. The first two may be lists."""
 
 MMLU: Columns = {"question": 1, "options": [2, 3, 4, 5], "answer": 6}
 _USUAL_NAMES = {
@@ -28,7 +29,8 @@ _USUAL_NAMES = {
 """The names that are found unaided, in capitals. Of several, the first counts."""
 
 _ONE_OPTION = re.compile(r"(?:(?:OPTION|CHOICE|ANSWER|RESPONSE)S?[ _.]?|(?=[A-Z]))([A-Z]|AA|\d+)")
-_UNUSED = re.compile(r"PASSAGE|CONTEXT|ARTICLE|PARAGRAPH|^[A-Z]$")
+_LIKE_PASSAGES = re.compile(r"PASSAGE|CONTEXT|ARTICLE|PARAGRAPH|PREMISE|STORY|^TEXT$")
+_LIKE_OPTIONS = re.compile(r"(^| )[A-Z]$")
 _LIKE_ANSWERS = re.compile(r"CORRECT|WINNER|ANSWER|LABEL|GOLD|TARGET")
 
 
@@ -81,10 +83,10 @@ def find_columns(table: Table, given: Columns) -> dict[str, list[int]]:
     twice = [
         n for role in found.keys() - given.keys() for n in found[role] if _twin(names[n], others)
     ]
-    if len(found["question"]) != 1 or not found["options"] or found["answer"][1:] or twice:
+    if not found["question"] or not found["options"] or found["answer"][1:] or twice:
         raise CalibkitError(
             f"{table.name} has the columns {some(table.header, 30)}, and it is not plain which "
-            "hold the question, its options and any answer. Say which, as in "
+            "hold the question, its options and any answer. Say which, by checking and completing "
             f"{example(table, found)}. If the file has no header, give the columns' numbers from 1."
         )
     for rest in table.spill.values():
@@ -92,14 +94,40 @@ def find_columns(table: Table, given: Columns) -> dict[str, list[int]]:
             n for n, row in zip(table.lines, table.rows, strict=True) if any(row[rest[0] :])
         )
         raise CalibkitError(f"{table.at([line])} has too many cells, so put its texts in quotes.")
-    lacks_answers = not found["answer"] and "answer" not in given
-    unused = [n for n in others if _UNUSED.search(n) or (lacks_answers and _LIKE_ANSWERS.search(n))]
+    _check_answers(table, found)
+    kinds = {"question": _LIKE_PASSAGES, "options": _LIKE_OPTIONS, "answer": _LIKE_ANSWERS}
+    doubted = kinds.keys() - given.keys() - ({"answer"} if found["answer"] else set())
+    unused = [name for name in others if any(kinds[role].search(name) for role in doubted)]
     if unused:
         warn(
-            f"{table.name}: {some(unused).lower()} is not used. A passage belongs in the "
-            f"question's column. Any other column can be named, as in {example(table, found)}."
+            f"{table.name}: nothing is taken from {some(unused).lower()}. If that is a passage, "
+            f"an option or the answer, name it, by checking and completing {example(table, found)}."
         )
     return found
+
+
+def _check_answers(table: Table, found: Mapping[str, list[int]]) -> None:
+    """Refuse columns with which an answer would silently point to another option."""
+    options = [table.header[place] for place in found["options"]]
+    for name in (table.header[place] for place in found["answer"]):
+        if len({one[:-1] for one in options}) == 1 and options != sorted(options):
+            raise CalibkitError(
+                f"The answers of {table.name} count the options in their own order, so name them "
+                f"in that order: {some(sorted(options))}."
+            )
+        if name[-2:].lower() in ("_a", "_b") and name[:-1] in _series(table.header):
+            raise CalibkitError(
+                f"In {table.name}, {name} speaks of one option only. Make one column that has each "
+                "right option's letter, or tie, and name that as the answer."
+            )
+
+
+def _series(names: list[str]) -> dict[str, list[str]]:
+    """Group the names that differ only in their last character, by what they share."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(name[:-1], []).append(name)
+    return {start: group for start, group in groups.items() if start and len(group) > 1}
 
 
 def _twin(name: str, others: list[str]) -> bool:
@@ -121,6 +149,8 @@ def _option_columns(names: list[str]) -> list[list[int]]:
 
 def _place(table: Table, name: object) -> int:
     """Find a column by its name, in any letter case."""
+    if name is ...:
+        raise CalibkitError("In columns, put a name for each ..., or None if there is no answer.")
     for same in (str, str.casefold):
         names = list(map(same, table.header))
         if same(str(name)) in names:
@@ -129,19 +159,24 @@ def _place(table: Table, name: object) -> int:
 
 
 def example(table: Table, found: Mapping[str, list[int]]) -> str:
-    """Write the argument `columns` with a table's own names. What was not `found` is a guess."""
-    first, names = table.rows[0], table.header
-    free = [n for n in range(len(names)) if not any(n in places for places in found.values())]
-    lists = [n for n in free if first[n].startswith("[")]
-    answer = found["answer"] or [n for n in free if _LIKE_ANSWERS.search(names[n].upper())]
-    texts = [n for n in free if n not in lists + answer]
-    question = found["question"] or [n for n in texts if " " in first[n]] or texts
-    options = (
-        found["options"] or lists[:1] or [n for n in texts if n > max(question[:1], default=0)]
-    )
-    shown = {
-        "question": names[question[0]] if question else None,
-        "options": names[options[0]] if len(options) == 1 else [names[n] for n in options],
-        "answer": names[answer[0]] if answer else None,
-    }
-    return "columns=" + json.dumps(shown, ensure_ascii=False).replace(": null", ": None")
+    """Write the argument `columns` with a table's own names, and "..." where none is likely."""
+    shown = {role: [table.header[place] for place in places] for role, places in found.items()}
+    taken = {name for names in shown.values() for name in names} | {"model_a", "model_b"}
+    free = {n: cell for n, cell in zip(table.header, table.rows[0], strict=True) if n not in taken}
+
+    def length(names: list[str]) -> int:
+        return min(len(free[name]) for name in names)
+
+    lists = [[name] for name, cell in free.items() if as_list(cell)]
+    options = shown["options"] or max(lists or _series([*free]).values(), key=length, default=[])
+    texts = [name for name in free if name not in options and [name] not in lists]
+    passages = [name for name in texts if _LIKE_PASSAGES.search(name.upper())]
+    likely = [name for name in texts if _LIKE_ANSWERS.search(name.upper())]
+    longest = sorted((n for n in texts if n not in likely), key=lambda name: len(free[name]))[-1:]
+    answer = shown["answer"] or [n for n in likely if _LIKE_ANSWERS.fullmatch(n.upper())] or likely
+    question = list(dict.fromkeys(passages + (shown["question"] or longest)))
+    written = [
+        json.dumps(names[0] if len(names) == 1 else names, ensure_ascii=False) if names else "..."
+        for names in (question, options, answer if len(answer) == 1 else [])
+    ]
+    return 'columns={{"question": {}, "options": {}, "answer": {}}}'.format(*written)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from string import ascii_uppercase as LETTERS
 
-from calibkit.errors import CalibkitError, some
+from calibkit.errors import CalibkitError
 from calibkit.prompts import canonical
 from calibkit.tables.table import as_cell
 
@@ -19,6 +19,8 @@ Options = Sequence[Sequence[str]]
 
 _ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[\w.+-]++"""
 _LIST = re.compile(rf"[\[(](?:\s*+(?:{_ITEM})\s*+,?)*+[\])]")
+_NAMED_LETTER = re.compile(r"^(model|response|answer|option)[ _]")
+"""What stands before the letter in a judge's verdict, as in model_a."""
 
 
 def as_list(cell: str) -> list[str]:
@@ -72,12 +74,12 @@ def right_options(
         key, count = canonical(answer.strip("(). ")), len(texts)
         names = {
             "the options' labels": (key, list(map(canonical, labels[row])) if labels else []),
-            "letters": (key, list(LETTERS[:count].lower())),
+            "letters": (_NAMED_LETTER.sub("", key), list(LETTERS[:count].lower())),
             "numbers from 0": (canonical(answer), [str(n) for n in range(count)]),
             "numbers from 1": (canonical(answer), [str(n + 1) for n in range(count)]),
             "the options' texts": (answer, [text.strip() for text in texts]),
         }
-        otherwise = TIE if key == "tie" and count == 2 else None
+        otherwise = TIE if re.match(r"tie\b", key) and count == 2 else None
         for convention, (name, known) in names.items():
             found = known.index(name) if answer and name in known else otherwise
             readings.setdefault(convention, []).append(found)
@@ -91,12 +93,14 @@ def right_options(
         row = misses[best][0]
         raise CalibkitError(
             f"{places[row]} has the answer {answers[row]!r}, which is none of its options. A "
-            f"table's answers must all be letters, numbers or the options' texts. {remedy}"
+            f"table's answers must all be letters, numbers or the options' texts, or for a pair "
+            f"tie. {remedy}"
         )
     rivals = [name for name in readings if not misses[name] and readings[name] != readings[best]]
     if rivals and not (labels and best == "the options' labels"):
         raise CalibkitError(
-            f"{places[0]} and the rest: the answers could be {best}, or {some(rivals)}, and those "
-            "pick different options. Write each as its letter in brackets, as in (B)."
+            f"{places[0]} and the rest: the answers could be {best}, or {rivals[0]}, and those "
+            "pick different options. Give more questions, or write each answer as its letter in "
+            "brackets, as in (B)."
         )
     return readings[best]

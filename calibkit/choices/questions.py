@@ -15,7 +15,7 @@ from calibkit.prompts import canonical
 from calibkit.tables.table import Table
 
 _OF_THE_OTHERS = re.compile(
-    r"^(both|neither)$|^(all|none|both|neither) (are|is) (correct|true)|\bof the above\b"
+    r"^(all|both|neither)$|^(all|none|both|neither) (are|is) (correct|true)|\bof the above\b"
     r"|(^|\b(both|neither|either|options|answers|choices) )[a-e] (and|n?or) [b-e]\b"
     r"|^(both|neither|options) \d (and|nor)"
     r"|^(all|none|both|neither|either|any|each|some|one|two|more than one) (of )?(the )?(above"
@@ -68,17 +68,16 @@ def read_questions(source: PathLike | pd.DataFrame, given: Columns | None = None
     else:
         labels, places = list(range(len(table.rows))), [table.at([line]) for line in table.lines]
 
-    (question,), (first, *rest) = columns["question"], columns["options"]
-    cells: Options
-    if rest:
-        texts = table.texts(question)
-        cells = list(zip(*map(table.texts, columns["options"]), strict=True))
-    else:  # a program wrote these lists, so their spaces are meant
-        texts, cells = table.column(question), list(map(as_list, table.column(first)))
+    first, *rest = columns["options"]
+    read = table.texts if rest else table.column  # a program wrote any lists, so spaces are meant
+    parts = zip(*map(read, columns["question"]), strict=True)
+    texts = ["\n\n".join(filter(None, one)) for one in parts]
+    rows = zip(*map(read, columns["options"]), strict=True)
+    cells = [list(row) if rest else as_list(row[0]) for row in rows]
     options = without_letters(list(map(_checked, places, texts, cells)), places)
 
     answers = table.texts(columns["answer"][0]) if columns["answer"] else [""] * len(texts)
-    remedy = f"If that is the wrong column, name another or None in {example(table, columns)}."
+    remedy = f"If the column is wrong, complete {example(table, columns | {'answer': []})}."
     right = right_options(answers, options, _own_labels(table, first, places), places, remedy)
     fields = labels, places, texts, map(list, options), right, _keep_order(table, places)
     questions = list(map(Question, *fields))

@@ -18,7 +18,7 @@ def compare_questions(table: pd.DataFrame, baseline: str, by: str) -> pd.DataFra
     if missing := [name for name in _NEEDED if name not in table]:
         raise CalibkitError(f"This table from choose lacks {some(missing)}. Keep all its columns.")
     if table["correct"].isna().all():
-        raise CalibkitError("No question has a right answer. Give choose the column answer.")
+        raise CalibkitError("No question has a right answer, other than a tie, to compare with.")
     if baseline not in set(table[by]):
         raise unknown("baseline", baseline, table[by].unique(), ", as the second argument")
     table = table.assign(**{name: table.get(name, "") for name in _CONDITIONS})

@@ -17,7 +17,7 @@ from calibkit.own_data.classes import (
     warn_of_doubts,
     without_marks,
 )
-from calibkit.own_data.edits import read_entries
+from calibkit.own_data.edits import WITHDRAW, read_entries
 from calibkit.own_data.options import Options, load_tables
 from calibkit.own_data.returned import Returned, returned
 from calibkit.prompts import TEMPLATE, Prompt, canonical, spellings
@@ -124,6 +124,9 @@ def read_dataset(
         raise CalibkitError(f"{table.name} has no text to classify. Check --text-column.")
 
     gold, strays = _gold(table, [one.label for one in own.entries], classes)
+    for text, entry in zip(own.texts, own.entries, strict=True):
+        if entry.withdrawn and own is not examples:  # that is newer than the examples' table
+            pool.pop(identity(text), None)
     labelled, fair = dict(pool), _fair(examples)
     if back and own is not examples:  # labels in an output of ours are there to be learnt
         labelled |= _further_labels(own, gold, classes, pool)
@@ -261,7 +264,10 @@ def _read(
         n: label for n, label in typed if canonical(label) and canonical(label) not in named
     }:
         labels = some([repr(label) for label in dict.fromkeys(new.values())])
-        warn(f"{table.at(list(new))}: {labels} was no class before. If that is a slip, correct it.")
+        warn(
+            f"{table.at(list(new))}: {labels} was no class before. If that is a slip, correct it. "
+            f"To take a label away, type {WITHDRAW} with its brackets."
+        )
     # The random sample counts only when whole, or it would hold just the rows that were wrong.
     sample = [one for one in entries if one.sample and canonical(one.label)]
     if sample and len(sample) >= sample[0].sample:

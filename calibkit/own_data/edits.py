@@ -124,7 +124,7 @@ def _check_unchanged(back: Returned, records: list[Record], rows: list[Cells]) -
             f"{back.table.name} has changed in {counted(len(changes), 'row')} outside the column "
             f"{CORRECTION}: {shown}. If cells were pasted, filled, sorted or reformatted by "
             "mistake, undo that or go back to your last good copy. If you meant every change as a "
-            "correction, give --accept-edits."
+            f"correction, give --accept-edits, and next time type under {CORRECTION}."
         )
 
 

@@ -45,7 +45,7 @@ class Prompter:
         pool, shots, marked = self.data.pool, self.options.shots, self.data.marked
         if marked is not None and self.method.learns and shots in (None, len(marked)):
             self.options.say(
-                f"The prompt has {counted(len(marked), 'example')}, the same as before. "
+                f"The prompt keeps the {counted(len(marked), 'example')} that it had. "
                 "For another prompt, give --shots another number."
             )
             return self._plan(marked)

@@ -1,5 +1,6 @@
 """Questions as people save them."""
 
+import ast
 import json
 import re
 
@@ -114,10 +115,10 @@ def test_an_option_with_a_label_and_no_text_does_not_shift_the_others(tmp_path):
 def test_mmlus_file_has_no_header_and_another_such_file_takes_numbers(tmp_path):
     lines = [[text, *options, "ABC"[right]] for text, options, right in TWO]
     assert read(saved(tmp_path, "q.csv", "\n".join(map(",".join, lines)))) == TWO
-    file = saved(tmp_path, "r.csv", "\n".join(",".join(line[::-1]) for line in lines))
+    file = saved(tmp_path, "r.csv", "\n".join(",".join([line[-1], *line[:-1]]) for line in lines))
     with pytest.raises(CalibkitError, match="If the file has no header"):
         read(file)
-    assert read(file, {"question": 6, "options": [5, 4, 3, 2], "answer": 1}) == TWO
+    assert read(file, {"question": 2, "options": [3, 4, 5, 6], "answer": 1}) == TWO
 
 
 def test_commonsense_qa_and_llmbar_are_read_as_their_json_says(mirror):
@@ -143,12 +144,46 @@ def test_a_pair_may_be_a_tie(names, tmp_path):
     assert [right for _, _, right in read(file)] == [TIE, 1, None]
 
 
-def test_a_refusal_shows_the_argument_that_reads_the_file(tmp_path):
-    rows = [{"id": "q", "goal": q, "endings": o, "label": n} for q, o, n in TWO]
-    file = saved(tmp_path, "q.jsonl", rows)
+def suggested(file):
     with pytest.raises(CalibkitError) as caught:
         read(file)
-    assert read(file, json.loads(re.search(r"columns=(\{.*\})", str(caught.value))[1])) == TWO
+    return ast.literal_eval(re.search(r"columns=(\{.*\})", str(caught.value))[1])
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda q, o, n: {"activity_label": "x", "ctx_a": q[:9], "ctx": q, "endings": o, "label": n},
+        lambda q, o, n: dict(zip(["opa", "opb", "opc", "opd"], o, strict=True), goal=q, gold=n),
+    ],
+)
+def test_a_refusal_shows_the_argument_that_reads_the_file(shape, tmp_path):
+    file = saved(tmp_path, "q.jsonl", [shape(*one) for one in TWO])
+    assert read(file, suggested(file)) == TWO
+
+
+def test_a_suggestion_leaves_open_what_it_cannot_tell(tmp_path):
+    header = "prompt,response_a,response_b,winner_model_a,winner_model_b"
+    flags = saved(tmp_path, "q.csv", f"{header}\nName a colour.,Green.,Six.,1,0\nOk?,x,y,0,1")
+    no_header = saved(tmp_path, "r.csv", "What is hot?,ice,sun\nWhat is wet?,rain,dust")
+    for file in (flags, no_header):
+        with pytest.raises(CalibkitError, match="put a name for each"):
+            read(file, suggested(file))
+    with pytest.raises(CalibkitError, match="winner_model_a speaks of one option only"):
+        read(flags, {"question": "prompt", "answer": "winner_model_a"})
+
+
+def test_a_passage_joins_its_question_and_a_verdict_may_name_a_model():
+    table = pd.DataFrame({"story": ["Long.", None, ""], "question": "Hm?", "A": "x", "B": "y"})
+    table["winner"] = ["model_b", "tie (bothbad)", "model_a"]
+    found = read(table, {"question": ["story", "question"], "answer": "winner"})
+    assert [(text, n) for text, _, n in found] == [("Long.\n\nHm?", 1), ("Hm?", TIE), ("Hm?", 0)]
+
+
+def test_a_mistake_in_columns_is_named(tmp_path):
+    file = saved(tmp_path, "q.csv", "goal,A,B,answer\nHm?,x,y,A")
+    with pytest.raises(CalibkitError, match="name them in that order: A, B"):
+        read(file, {"question": "goal", "options": ["B", "A"]})
     for columns, message in [({"prompt": "goal"}, "Unknown key"), ({"question": "gaol"}, "goal")]:
         with pytest.raises(CalibkitError, match=message):
             read(file, columns)
@@ -221,8 +256,15 @@ def test_a_list_in_a_cell_comes_back_whoever_wrote_it(items):
 @pytest.mark.parametrize(
     "more, message",
     [
-        ({"Passage": "Long."}, "passage is not used"),
-        ({"Correct answer": "A"}, 'correct answer is not used.*"answer": "Correct answer"'),
+        (
+            {"Passage": "Long."},
+            'nothing is taken from passage.*"question": \\["Passage", "question"',
+        ),
+        (
+            {"Correct answer": "A"},
+            'nothing is taken from correct answer.*"answer": "Correct answer"',
+        ),
+        ({"Opton C": "z"}, "nothing is taken from opton c"),
         ({"C": "-", "D": "-"}, "In 1 question, an option stands twice"),
     ],
 )
@@ -278,7 +320,7 @@ def test_an_option_that_speaks_of_the_others_is_told_from_one_that_does_not():
     ]
     speaking += ["Both", "Neither.", "All are correct", "Both 1 and 2", "Either of the first two"]
     speaking += ["None of the above, because the sun is a star and not a planet at all"]
-    speaking += ["Both A and B are equally good"]
+    speaking += ["Both A and B are equally good", "All"]
     plain = ["None", "above the door", "A", "Vitamin A and C", "a + b", "X and Y", "I and II only"]
     assert all(map(refers, speaking)) and not any(map(refers, plain))
 

@@ -143,6 +143,17 @@ def test_a_mark_withdraws_a_label_or_a_correction_until_another_is_given(run):
     assert list(table["final"][[2, 3]]) == ["bad"] * 2 and "from 43 labels" in table.attrs["log"]
 
 
+def test_a_withdrawn_label_does_not_come_back_from_the_table_of_examples(run):
+    SHEET.to_csv("first.csv", index=False)
+    table = run(SHEET)
+    example = table.index[table["final_source"].str.contains("example")][0]
+    table.loc[[example, table.index[table["final_source"] == "label"][0]], "correction"] = "(none)"
+    for _ in range(2):
+        table = run(table, examples="first.csv")
+        assert "from 42 labels" in table.attrs["log"]
+        assert table["final_source"][example] == "prediction"
+
+
 @pytest.mark.parametrize("typed", ["bad", "(none)"])
 def test_a_correction_that_the_user_overrules_is_not_reported_as_lost(run, typed):
     table = run(SHEET)

@@ -45,7 +45,7 @@ def _judge_function(exercise: Exercise, function: Any, data: tuple[Any, ...]) ->
         if not _agrees(answer, exercise.key(*given), exercise):
             hint = _hint(exercise, [(answer, given), *tried])
             return f"{hint}\n{_describe(case)}, and gave {_shown(answer)}."
-    return f"{_RIGHT} It passes all {len(tried)} cases."
+    return f"{_RIGHT} It passes each of our {len(tried)} cases."
 
 
 def _hint(exercise: Exercise, tried: list[tuple[Any, tuple[Any, ...]]]) -> str:

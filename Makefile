@@ -8,7 +8,7 @@ BOARD = $(BIN)/python scripts/leaderboard.py --sms "$(SMS)" --reviews "$(REVIEWS
 # The notebooks' committed outputs are those of a CPU.
 test notebooks record check-release: export CALIBKIT_DEVICE = cpu
 
-.PHONY: run test lab setup notebooks readme site record leaderboard learning-curve reviewing choices coverage gpt2-family harness gpt2-xl bench check-release
+.PHONY: run test lab setup notebooks readme site record twenty-sets leaderboard learning-curve reviewing choices coverage gpt2-family harness gpt2-xl bench check-release
 
 run: .venv/has-package  ## Accuracy before and after calibration, on the embedded samples
 	$(BIN)/calibkit run --task sample_reviews,sample_news --test-size 60 --figure run.png
@@ -53,6 +53,9 @@ site: .venv/has-site  ## The notebooks and docs as a book, in site/
 
 record: $(READY)  ## Record the runs that the notebooks ask for and data/results lacks
 	CALIBKIT_RECORD=1 $(BIN)/python scripts/refresh_notebooks.py
+
+twenty-sets: $(READY)  ## Record twenty sets of examples on four tasks, for six models
+	$(BIN)/python -m scripts.twenty_sets
 
 leaderboard: $(READY)  ## The same for the leaderboard, given the files SMS and REVIEWS
 	$(BOARD) --model openai-community/gpt2 --out data/results/gpt2/leaderboard.jsonl

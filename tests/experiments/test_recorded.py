@@ -54,13 +54,19 @@ RUNS = {
 }
 
 
-def test_each_recorded_file_is_finished():
+GROWING = ("twenty_sets", "two_orders", "formats")
+"""The files that `make twenty-sets` adds to, seed by seed."""
+
+
+def test_each_recorded_file_is_finished_or_still_growing_and_has_no_run_twice():
     files = list(data_path("results").glob("*/*.jsonl"))
-    assert {f"{file.parent.name}/{file.stem}" for file in files} == set(RUNS)
-    assert sum(file.stat().st_size for file in files) < 20e6
-    for name, count in RUNS.items():
+    names = {f"{file.parent.name}/{file.stem}" for file in files}
+    assert sum(file.stat().st_size for file in files) < 40e6
+    assert names >= RUNS.keys()
+    for name in names:
         keys = load_recorded(name, calibration="none")["key"]
-        assert len(keys) == keys.nunique() == count, name
+        assert len(keys) == keys.nunique() > 0, name
+        assert len(keys) == RUNS[name] if name in RUNS else name.endswith(GROWING), name
 
 
 def test_the_grid_has_both_accuracies_for_each_model_and_task():

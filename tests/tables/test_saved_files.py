@@ -279,7 +279,7 @@ def test_a_table_that_cannot_grow_is_refused_before_any_model_loads(tmp_path):
         add_table(sheet)
         sheet.merge_range("D2:E3", "")
     job = TableJob(path, examples=path, model="./no/such/model", log=io.StringIO())
-    with pytest.raises(CalibkitError, match=r"no room for 8 columns .* Table or filter, A1:B7"):
+    with pytest.raises(CalibkitError, match=r"no room for 9 columns .* Table or filter, A1:B7"):
         job.classify(tmp_path / "b.xlsx")
 
 

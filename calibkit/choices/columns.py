@@ -94,7 +94,8 @@ def find_columns(table: Table, given: Columns) -> dict[str, list[int]]:
             n for n, row in zip(table.lines, table.rows, strict=True) if any(row[rest[0] :])
         )
         raise CalibkitError(f"{table.at([line])} has too many cells, so put its texts in quotes.")
-    _check_answers(table, found)
+    if found["answer"]:
+        _check_answer(table, found["answer"][0], found["options"])
     kinds = {"question": _LIKE_PASSAGES, "options": _LIKE_OPTIONS, "answer": _LIKE_ANSWERS}
     doubted = kinds.keys() - given.keys() - ({"answer"} if found["answer"] else set())
     unused = [name for name in others if any(kinds[role].search(name) for role in doubted)]
@@ -106,20 +107,19 @@ def find_columns(table: Table, given: Columns) -> dict[str, list[int]]:
     return found
 
 
-def _check_answers(table: Table, found: Mapping[str, list[int]]) -> None:
+def _check_answer(table: Table, answer: int, places: list[int]) -> None:
     """Refuse columns with which an answer would silently point to another option."""
-    options = [table.header[place] for place in found["options"]]
-    for name in (table.header[place] for place in found["answer"]):
-        if len({one[:-1] for one in options}) == 1 and options != sorted(options):
-            raise CalibkitError(
-                f"The answers of {table.name} count the options in their own order, so name them "
-                f"in that order: {some(sorted(options))}."
-            )
-        if name[-2:].lower() in ("_a", "_b") and name[:-1] in _series(table.header):
-            raise CalibkitError(
-                f"In {table.name}, {name} speaks of one option only. Make one column that has each "
-                "right option's letter, or tie, and name that as the answer."
-            )
+    name, options = table.header[answer], [table.header[place] for place in places]
+    if len({one[:-1] for one in options}) == 1 and options != sorted(options):
+        raise CalibkitError(
+            f"The answers of {table.name} count the options in their own order, so name them "
+            f"in that order: {some(sorted(options))}."
+        )
+    if name[-2:].lower() in ("_a", "_b") and name[:-1] in _series(table.header):
+        raise CalibkitError(
+            f"In {table.name}, {name} speaks of one option only. Make one column that has each "
+            "right option's letter, or tie, and name that as the answer."
+        )
 
 
 def _series(names: list[str]) -> dict[str, list[str]]:

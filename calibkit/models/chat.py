@@ -8,7 +8,7 @@ from calibkit.prompts import Turns
 
 SAMPLE: Turns = [{"role": "user", "content": "QUESTION"}]
 
-_REPLY = {"role": "assistant", "content": "ANSWER"}
+REPLY = {"role": "assistant", "content": "ANSWER"}
 _THOUGHT = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), "THOUGHT")
 """The names under which templates look for a reply's reasoning."""
 
@@ -57,8 +57,8 @@ def find_opening(
     closed as the template closes a thought. If that cannot be done, the model is refused.
     """
     asking = _after_question(ask(NO_THINKING))
-    finished = _after_question(finish(_REPLY))
-    _, writes_thoughts, closing = _after_question(finish(_REPLY | _THOUGHT)).partition("THOUGHT")
+    finished = _after_question(finish(REPLY))
+    _, writes_thoughts, closing = _after_question(finish(REPLY | _THOUGHT)).partition("THOUGHT")
     has_switch = asking != _after_question(ask({"enable_thinking": True}))
 
     if finished.startswith(asking):

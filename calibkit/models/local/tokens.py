@@ -13,6 +13,7 @@ from tokenizers import Tokenizer, normalizers
 from calibkit.errors import CalibkitError
 from calibkit.models.chat import (
     NO_THINKING,
+    REPLY,
     SAMPLE,
     Chat,
     Rendered,
@@ -193,7 +194,7 @@ def read_chat(name: str, tokenizer: Any, encoder: Encoder, system: str | None) -
         return write([*SAMPLE, reply], NO_THINKING, asking=False)
 
     opening = find_opening(name, partial(write, SAMPLE), finish)
-    after = finish({"role": "assistant", "content": "ANSWER"}).rpartition("ANSWER")[2]
+    after = finish(REPLY).rpartition("ANSWER")[2]
     end = encoder.decode(encoder.encode([after or "\n"])[0][:1])
 
     if system is not None:

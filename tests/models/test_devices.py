@@ -52,6 +52,7 @@ def test_packs_shrink_until_they_fit_the_memory(tmp_path, family):
 
 def test_a_gpu_is_chosen_if_there_is_one_and_the_user_may_choose_otherwise(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", list)  # or a real card is asked for its age
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(CalibkitError, match="no device 'cuda'"):  # a card without its driver
         hub.pick_device("cuda")

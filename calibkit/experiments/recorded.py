@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -151,7 +150,8 @@ def find(
     files = sorted(data_path("results", slug(name)).glob("*.jsonl"))
     runs = [
         run
-        for run in _read(*((file, file.stat().st_mtime_ns) for file in files))
+        for file in files
+        for run in read_runs(file, containing=f'"{given}"')[0]
         if (run.task, run.model, "chat" in run) == (given, name, "chat" in settings)
         and all(
             run.get(key) == settings.get(key) for key in ("revision", "dtype", "system", "server")
@@ -198,9 +198,3 @@ def _topic(task: Task, plan: Design) -> str:
 def slug(model: str) -> str:
     """Name the folder that holds a model's runs."""
     return re.sub(r"[^\w.-]|^\.+", "_", Path(model).name.lower()) or "model"
-
-
-@lru_cache(maxsize=1)  # one model's, as all the models' would take over 0.1 GB
-def _read(*files: tuple[Path, int]) -> list[Run]:
-    """Read the runs of some files. Each comes with the time of its last change, for the cache."""
-    return [run for path, _ in files for run in read_runs(path)[0]]

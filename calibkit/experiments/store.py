@@ -18,8 +18,11 @@ _OUR_KEYS = (b'"content_free_inputs"', b'"label_words"')
 """Every run has both, so a file with neither is another tool's, and not a damaged one of ours."""
 
 
-def read_runs(path: PathLike) -> tuple[list[Run], int]:
-    """Read a file's runs, and count the bytes that hold them. A torn last line is left out."""
+def read_runs(path: PathLike, containing: str = "") -> tuple[list[Run], int]:
+    """Read a file's runs, and count the bytes that hold them. A torn last line is left out.
+
+    Lines that lack the text `containing` are skipped unparsed, which saves time and memory.
+    """
     try:
         with open(path, "rb") as file:
             content = file.read(os.fstat(file.fileno()).st_size)  # a device would never end
@@ -28,7 +31,7 @@ def read_runs(path: PathLike) -> tuple[list[Run], int]:
     runs: list[Run] = []
     lines = content.split(b"\n")
     for number, line in enumerate(lines, 1):
-        if not line.strip():
+        if not line.strip() or containing.encode() not in line:
             continue
         try:
             found = json.loads(line)

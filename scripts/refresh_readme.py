@@ -59,7 +59,7 @@ def benchmark(methods: Sequence[str], shots: int = 4) -> pd.DataFrame:
     """Give the runs of all six models on the four tasks."""
     models = [*twenty_sets.SMALLER, twenty_sets.LARGEST]
     models.sort(key=lambda name: "gpt2" not in name)
-    seeds = twenty_sets.FINISHED
+    seeds = twenty_sets.SEEDS
     return experiment(findings.FOUR, models, shots=shots, seeds=seeds, calibration=methods)
 
 

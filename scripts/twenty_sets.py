@@ -27,9 +27,6 @@ SMALLER = (
 )
 LARGEST = "HuggingFaceTB/SmolLM2-1.7B"
 SEEDS, SEEDS_WITH_FORMATS = range(20), range(5)
-FINISHED = range(10)
-"""The seeds that every model has. The README, the leaderboard and the notebooks use these."""
-
 WITH_EVIDENCE = (*BOTH, "domain", "leave_one_out")
 
 

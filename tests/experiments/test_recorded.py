@@ -63,22 +63,29 @@ RUNS = {
     "gpt2/lama_sets": 20 - 3,
     "gpt2-medium/lama_sets": 20 - 3,
     "gpt2-large/lama_sets": 20 - 3,
+    # Of the twenty sets on four tasks, these lack those that another file has in full.
+    "gpt2/twenty_sets": 80 - 12,
+    "gpt2-medium/twenty_sets": 80,
+    "gpt2-large/twenty_sets": 80,
+    "smollm2-135m/twenty_sets": 80 - 12,
+    "smollm2-360m/twenty_sets": 80 - 12,
+    "smollm2-1.7b/twenty_sets": 80 - 8 + 4,  # four have no examples
+    "gpt2/two_orders": 160 - 10,
+    "gpt2-medium/two_orders": 160 - 10,
+    "gpt2-large/two_orders": 160 - 10,
+    "smollm2-135m/two_orders": 160 - 20,
+    "smollm2-360m/two_orders": 160 - 20,
 }
 
 
-GROWING = ("twenty_sets", "two_orders")
-"""The files that `make twenty-sets` adds to, seed by seed."""
-
-
-def test_each_recorded_file_is_finished_or_still_growing_and_has_no_run_twice():
+def test_each_recorded_file_is_finished_and_has_no_run_twice():
     files = list(data_path("results").glob("*/*.jsonl"))
     names = {f"{file.parent.name}/{file.stem}" for file in files}
     assert sum(file.stat().st_size for file in files) < 40e6
-    assert names >= RUNS.keys()
+    assert names == RUNS.keys()
     for name in names:
         keys = load_recorded(name, calibration="none")["key"]
-        assert len(keys) == keys.nunique() > 0, name
-        assert len(keys) == RUNS[name] if name in RUNS else name.endswith(GROWING), name
+        assert len(keys) == keys.nunique() == RUNS[name], name
 
 
 def test_the_grid_has_both_accuracies_for_each_model_and_task():
@@ -259,4 +266,4 @@ def test_the_stored_leaderboard_is_what_the_recordings_give():
 
 def test_the_readme_and_the_notebooks_use_every_seed_that_all_the_models_have():
     for path in (ROOT / "README.md", *ROOT.glob("notebooks/0[67]*.ipynb")):
-        assert f"range({len(twenty_sets.FINISHED)})" in path.read_text("utf-8"), path
+        assert f"range({len(twenty_sets.SEEDS)})" in path.read_text("utf-8"), path

@@ -79,21 +79,26 @@ def headline() -> str:
     curve = findings.load_learning_curve()
     five = curve[curve["task"].isin([*findings.FOUR, "sms_spam"]) & (curve["labels"] == 32)]
     learnt = five.groupby("method")["accuracy"].mean()
-    zero_shot = benchmark(["none", "contextual"], 0).groupby("calibration")["accuracy"].mean()
+    no_examples = benchmark(["none", "contextual"], 0)
+    zero_shot = no_examples.groupby("calibration")["accuracy"].mean()
+    clear_gains = sum(compare(no_examples, pool="task")["low"] > 0)
+    others = cells[(cells["shots"] == 4) & ~cells["task"].isin(findings.FOUR)]["difference"]
     return (
         f"- **Calibration raises accuracy from {mean['none']:.0f}% to {mean['contextual']:.0f}%** "
         "on the paper's four main tasks, as a mean over six models with four examples. The gain's "
-        f"95% interval is {low['contextual']:.0f} to {high['contextual']:.0f} points. With no "
-        f"examples it is {zero_shot['none']:.0%} to {zero_shot['contextual']:.0%}, and always "
-        f"answering the commonest class gets {commonest(runs).mean():.0%}.\n"
-        f"- It does not always help. Of {len(cells)} combinations of a model, a number of examples "
-        f"and one of [eleven tasks](docs/paper.md#results), it wins in {len(wins)} and loses in "
-        f"{sum(cells['difference'] < 0)}. Of the wins, {hollow.sum()} end no better than the "
-        "commonest answer.\n"
+        f"95% interval is {low['contextual']:.0f} to {high['contextual']:.0f} points. Always "
+        f"answering the commonest class gets {commonest(runs).mean():.0%}. With no examples, "
+        f"accuracy rises from {zero_shot['none']:.0%} to {zero_shot['contextual']:.0%}, but only "
+        f"{clear_gains} of the models clearly gain.\n"
+        f"- It does not always help. Five of the models ran [eleven tasks](docs/paper.md#results), "
+        f"and on the other seven they gain {100 * others.mean():.0f} points with four examples. Of "
+        f"{len(cells)} combinations of a model, a task and a number of examples, it is ahead in "
+        f"{len(wins)} and behind in {sum(cells['difference'] < 0)}. Of those ahead, {hollow.sum()} "
+        "end no better than the commonest answer.\n"
         f"- [More data does better](docs/methods.md#leaderboard). If the classes are about even, "
-        f"unlabelled texts give {mean['batch']:.0f}%. In [a test of one model]"
+        f"unlabelled texts give {mean['batch']:.0f}%. In [a separate test of one model]"
         "(docs/methods.md#learning-curve), on the five tasks that we tuned `probe` for, 32 labels "
-        f"take it from {learnt['contextual']:.0%} to {learnt['probe']:.0%}."
+        f'give {learnt["probe"]:.0%}, where "N/A" gives {learnt["contextual"]:.0%}.'
     )
 
 

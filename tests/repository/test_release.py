@@ -155,12 +155,10 @@ def test_on_binder_every_notebook_and_widget_works_within_1_7_gb(binder, tmp_pat
                 page.get_by_role("heading", name="learn a task from a few")
             ).to_be_visible()
             for name, uses in browser.WIDGETS.items():
-                start = len(peak)
                 panels = browser.run_all(page, f"notebooks/{name}.ipynb").locator(".calibkit")
                 browser.expect(panels).to_have_count(len(uses))
                 for number, use in enumerate(uses):
                     use(browser.Widget(panels.nth(number)), tmp_path)
-                print(f"{name}: {max(peak[start:]) / 1e9:.2f} GB")
         finally:
             finished.set()
             page.close()  # an autosave during the server's shutdown can make that hang
